@@ -1,0 +1,140 @@
+"""Everything that decides what a model is. `sizing` fits some of these defaults to the job."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from nmt_core.schema import Section
+
+MAX_TOKENS = 256
+"""The longest sentence that a model trains on or reads at once, with its end token."""
+MAX_OUTPUT_TOKENS = 4 * MAX_TOKENS
+
+Paths = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class DataConfig(Section):
+    train: Paths = Field(title="Training corpora", min_length=1)
+    """Paths or URLs, such as /data/train.{lang}.gz. {lang} stands for each side's language code."""
+    dev: str | None = Field(None, title="Development set")
+    """Trials are chosen on it. Left out, it is held out of the training corpora."""
+    gate: str | None = Field(None, title="Gate set")
+    """Promotion is decided on it. Left out, it is held out of the training corpora."""
+    test: str | None = Field(None, title="Test set")
+    """Only ever reported."""
+    encoding: str = Field("utf-8", title="Text encoding")
+    """How all these files are encoded."""
+    max_characters: int = Field(1000, title="Longest sentence", ge=1)
+    """Training pairs with a side of more characters are dropped."""
+    max_ratio: float = Field(3.0, title="Length ratio", gt=1)
+    """Training pairs whose ratio of lengths is this many times off the corpus's median are dropped."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f"{name} is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
+        return name
+
+
+class TokenizerConfig(Section):
+    vocabulary_size: int = Field(8000, ge=300, le=256_000)
+    """Subword pieces for both languages together. Lowered if the corpus has fewer."""
+
+
+class _ModelShape(Section):
+    width: int = Field(128, ge=8, le=4096, multiple_of=2)
+    """Size of embeddings and hidden states."""
+    heads: int = Field(4, ge=1)
+    """Heads of multi-head attention."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} must be a multiple of heads ({self.heads})")
+        return self
+
+
+class TransformerConfig(_ModelShape):
+    architecture: Literal["transformer"] = "transformer"
+    attention: Literal["multihead", "ssru", "average"] = "multihead"
+    """How the decoder looks back at its own output."""
+    encoder_layers: int = Field(3, ge=1, le=48)
+    decoder_layers: int = Field(2, ge=1, le=48)
+    feed_forward_ratio: int = Field(2, ge=1, le=16)
+    """Size of the feed-forward layers, as a multiple of the width."""
+
+
+class LstmConfig(_ModelShape):
+    architecture: Literal["lstm"] = "lstm"
+    attention: Literal["dot", "bilinear", "additive", "multihead"] = "bilinear"
+    """How the decoder scores source positions."""
+    encoder_layers: int = Field(1, ge=1, le=8)
+    decoder_layers: int = Field(1, ge=1, le=8)
+
+
+def _transformer_unless_named(values: Any) -> Any:
+    return {"architecture": "transformer", **values} if isinstance(values, dict) else values
+
+
+ModelConfig = Annotated[
+    TransformerConfig | LstmConfig,
+    Field(discriminator="architecture"),
+    BeforeValidator(_transformer_unless_named),
+]
+
+
+class TrainConfig(Section):
+    optimizer: Literal["muon", "adamw"] = "muon"
+    """Muon orthogonalises the updates of hidden matrices and leaves the rest to AdamW."""
+    learning_rate: float = Field(6e-3, gt=0)
+    """The peak, reached after the warm-up. It then falls in a line to zero."""
+    warmup: float = Field(0.05, ge=0, lt=1)
+    """Share of the run over which the learning rate rises."""
+    weight_decay: float = Field(0.1, ge=0)
+    dropout: float = Field(0.1, ge=0, le=0.9)
+    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    rdrop: float = Field(0.0, ge=0)
+    """Weight of R-Drop's penalty on disagreement between two passes. Above 0, an update costs double."""
+    averaging: float = Field(0.1, ge=0, le=1)
+    """The model is a moving average over about this share of the updates so far. 0 keeps the last."""
+    clip_norm: float = Field(1.0, gt=0)
+    """Longer gradients are scaled down to this norm."""
+    batch_tokens: int = Field(2048, ge=16, le=1_000_000)
+    """Target positions in a batch, padding included."""
+    max_epochs: float = Field(40, gt=0)
+    """Passes over the corpus, unless max_updates is set."""
+    max_updates: int | None = Field(None, ge=1)
+    max_seconds: float | None = Field(None, gt=0)
+    """A limit in time. The schedule follows whichever limit is nearer, so the run ends annealed."""
+    validations: int = Field(8, ge=1, le=1000)
+    """How many times, evenly spaced, the run is scored on dev."""
+    validation_sentences: int = Field(500, ge=1)
+    """How much of dev those scores use. The finished model is scored on all of it."""
+    patience: int = Field(3, ge=1)
+    """Stop after this many validations that improve neither BLEU nor loss."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """auto is bfloat16 where the hardware has it. The optimiser always keeps float32."""
+    seed: int = Field(1, ge=0, lt=2**63)
+
+
+class DecodeConfig(Section):
+    beam_size: int = Field(5, ge=1, le=256)
+    """1 is greedy search."""
+    length_penalty: float = Field(1.0, ge=0, le=4)
+    """A hypothesis scores its log-probability divided by its length to this power."""
+    stopping: Literal["early", "certified"] = "early"
+    """Stop when no open hypothesis is ahead now (early), or when none can ever get ahead (certified)."""
+    max_length_ratio: float = Field(2.0, gt=0, le=8)
+    """A translation has at most this many tokens for each source token, and 10 more."""
+    batch_size: int = Field(64, ge=1, le=4096)
+    """Sentences decoded together."""
+
+
+class RunConfig(Section):
+    tokenizer: TokenizerConfig = TokenizerConfig()
+    model: ModelConfig = TransformerConfig()
+    train: TrainConfig = TrainConfig()
+    decode: DecodeConfig = DecodeConfig()

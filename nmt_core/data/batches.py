@@ -1,0 +1,85 @@
+"""An endless, seeded stream of static-shape batches that can start at any point."""
+
+import math
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nmt_core.data.encoded import EncodedPairs
+from nmt_core.data.layout import Shelf, lay_out
+from nmt_core.data.tokenizer import BOS
+
+
+class Rows(NamedTuple):
+    """One side of a batch. Each tensor is [B, length], and zero where there is padding."""
+
+    tokens: Tensor
+    positions: Tensor
+    """Restart with each sentence."""
+    segments: Tensor
+    """Which sentence of the row a position belongs to, from 1."""
+
+
+class Batch(NamedTuple):
+    source: Rows
+    target: Rows
+
+    @classmethod
+    def of(cls, source: Tensor, target: Tensor) -> "Batch":
+        """From two [3, B, length] tensors, the form in which a batch moves to its device."""
+        return cls(Rows(*source), Rows(*target))
+
+    def decoder_inputs(self) -> Tensor:
+        """[B, T] the token before each target token."""
+        return self.target.tokens.roll(1, dims=1).masked_fill(self.target.positions == 0, BOS)
+
+
+class Batches:
+    def __init__(self, pairs: EncodedPairs, batch_tokens: int, packed: bool, seed: int = 0) -> None:
+        self._pairs, self._starts, self._seed = pairs, pairs.starts(), seed
+        self._shelves = lay_out(pairs.lengths, packed)
+        self._counts = [
+            math.ceil(len(shelf) / max(1, batch_tokens // shelf.widths[1])) for shelf in self._shelves
+        ]
+        self.per_epoch = sum(self._counts)
+        self.mean_tokens = int(pairs.lengths[:, 1].sum()) / self.per_epoch
+
+    def epoch(self, number: int = 0, skip: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every pair once, as arguments for `Batch.of`."""
+        random = np.random.default_rng([self._seed, number])
+        plan = [
+            (shelf, rows, math.ceil(len(shelf) / batches))
+            for shelf, batches in zip(self._shelves, self._counts, strict=True)
+            for rows in np.array_split(random.permutation(len(shelf)), batches)
+        ]
+        for index in random.permutation(len(plan))[skip:]:
+            yield self._gather(*plan[index])
+
+    def stream(self, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        first, skip = divmod(start, self.per_epoch)
+        for number in count(first):
+            yield from self.epoch(number, skip if number == first else 0)
+
+    def _gather(self, shelf: Shelf, rows: NDArray[np.int64], height: int) -> tuple[Tensor, Tensor]:
+        row_of_pair, segments = _runs(shelf.bounds[rows + 1] - shelf.bounds[rows])
+        pairs = shelf.members[shelf.bounds[rows][row_of_pair] + segments]
+        sides = []
+        for side, width in enumerate(shelf.widths):
+            pair_of_token, positions = _runs(self._pairs.lengths[pairs, side])
+            row_of_token, columns = _runs(np.bincount(row_of_pair[pair_of_token]))
+            tokens = self._pairs.tokens[self._starts[pairs, side][pair_of_token] + positions]
+            grid = np.zeros((3, height, width), np.int64)
+            grid[:, row_of_token, columns] = tokens, positions, segments[pair_of_token] + 1
+            sides.append(torch.from_numpy(grid))
+        return sides[0], sides[1]
+
+
+def _runs(lengths: NDArray[np.integer]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For runs of these lengths laid end to end: each element's run, and its place in the run."""
+    runs = np.repeat(np.arange(len(lengths)), lengths)
+    return runs, np.arange(len(runs)) - (lengths.cumsum() - lengths)[runs]

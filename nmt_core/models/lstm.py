@@ -1,0 +1,117 @@
+"""A bidirectional LSTM encoder and an attentional LSTM decoder with input feeding (Luong et al., 2015).
+
+Departs from the paper in normalising the encoder's output and the features, which shortens the warm-up.
+The cell is written out, because the fused `nn.LSTM` cannot feed attention back in.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from nmt_core.config import LstmConfig
+from nmt_core.data.batches import Batch
+from nmt_core.data.tokenizer import PAD
+from nmt_core.models.attention import SOURCE_ATTENTIONS, attention_bias
+from nmt_core.models.base import Model
+from nmt_core.models.dropout import Dropout
+from nmt_core.search.decoder import Memory, SearchShape, State
+
+
+def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The next hidden state and cell [..., D], from the four gates' inputs [..., 4D]."""
+    admit, forget, candidate, output = gates.sigmoid().chunk(4, dim=-1)
+    # 2 * sigmoid(x) - 1 is tanh(x / 2), so one kernel activates all four.
+    cell = torch.addcmul(forget * cell - admit, admit, candidate, value=2)
+    return output * cell.tanh(), cell
+
+
+class BidirectionalLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.inputs = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(2))
+        self.recurrent = nn.ModuleList(nn.Linear(width // 2, 2 * width, bias=False) for _ in range(2))
+
+    def forward(self, states: Tensor, mirror: Tensor) -> Tensor:
+        """`mirror` [S * B] reorders the time-major states [S, B, D] to reverse each sentence in place."""
+
+        def reverse(values: Tensor) -> Tensor:
+            return values.flatten(0, 1).index_select(0, mirror).view_as(values)
+
+        # Both directions advance together, as a batch of two matrix products.
+        inputs = torch.stack([self.inputs[0](states), self.inputs[1](reverse(states))], dim=1)
+        recurrent = torch.stack([linear.get_parameter("weight").T for linear in self.recurrent])
+        hidden = cell = states.new_zeros(2, states.shape[1], states.shape[2] // 2)
+        outputs = []
+        for gates in inputs:
+            hidden, cell = lstm_cell(torch.baddbmm(gates, hidden, recurrent), cell)
+            outputs.append(hidden)
+        forwards, backwards = torch.stack(outputs, dim=1)
+        return torch.cat([forwards, reverse(backwards)], dim=-1)
+
+
+class Lstm(Model):
+    packs_sentences = False
+
+    def __init__(self, config: LstmConfig, vocabulary_size: int) -> None:
+        super().__init__(config.width, vocabulary_size)
+        width = config.width
+        self.encoder = nn.ModuleList(BidirectionalLayer(width) for _ in range(config.encoder_layers))
+        self.encoder_norm = nn.LayerNorm(width)
+        self.bridge = nn.Linear(width, width)
+        self.token_gates = nn.Linear(width, 4 * width)
+        self.decoder = nn.ModuleList(
+            nn.Linear(2 * width, 4 * width, bias=depth > 0) for depth in range(config.decoder_layers)
+        )
+        self.attention = SOURCE_ATTENTIONS[config.attention](width, config.heads)
+        self.combine = nn.Linear(2 * width, width, bias=False)
+        self.decoder_norm = nn.LayerNorm(width)
+
+    def _encode(self, source: Tensor, dropout: Dropout) -> Memory:
+        present = source != PAD
+        lengths = present.sum(1)
+        rows, times = (torch.arange(size, device=source.device) for size in source.shape)
+        times = times.unsqueeze(1)
+        mirror = (torch.where(times < lengths, lengths - 1 - times, times) * len(rows) + rows).flatten()
+        states = self.embed(source.T)
+        for layer in self.encoder:
+            states = states + layer(dropout(states), mirror)
+        encoded = dropout(self.encoder_norm(states.transpose(0, 1)))
+        mean = (encoded * present.unsqueeze(-1)).sum(1, keepdim=True) / lengths.clamp(min=1)[:, None, None]
+        bias = attention_bias(present.unsqueeze(1), encoded.dtype)
+        return Memory([self.bridge(mean).tanh(), *self.attention.project(encoded), bias])
+
+    def encode(self, source: Tensor) -> Memory:
+        return self._encode(source, Dropout())
+
+    def _first_state(self, memory: Memory, beam: int) -> list[Tensor]:
+        """The fed-back attention vector, then each layer's hidden state and cell, all [B, K, D]."""
+        summary = memory.tensors[0].expand(-1, beam, -1)
+        return [torch.zeros_like(summary), *[summary] * (2 * len(self.decoder))]
+
+    def _advance(
+        self, token_gates: Tensor, memory: Memory, state: list[Tensor], dropout: Dropout
+    ) -> tuple[list[Tensor], Tensor]:
+        below, layers = state[0], []
+        for depth, (layer, hidden, cell) in enumerate(zip(self.decoder, state[1::2], state[2::2], strict=True)):
+            gates = layer(torch.cat([dropout(below) if depth else below, hidden], dim=-1))
+            hidden, cell = lstm_cell(gates if depth else gates + token_gates, cell)
+            below = below + hidden if depth else hidden
+            layers += [hidden, cell]
+        context, weights = self.attention(below, *memory.tensors[1:])
+        return [dropout(self.combine(torch.cat([context, below], dim=-1)).tanh()), *layers], weights
+
+    def forward(self, batch: Batch, dropout: Dropout) -> Tensor:
+        memory = self._encode(batch.source.tokens, dropout)
+        state, outputs = self._first_state(memory, beam=1), []
+        for token_gates in self.token_gates(dropout(self.embed(batch.decoder_inputs().T))):
+            state, _ = self._advance(token_gates.unsqueeze(1), memory, state, dropout)
+            outputs.append(state[0])
+        return self.decoder_norm(torch.cat(outputs, dim=1))
+
+    def new_state(self, memory: Memory, shape: SearchShape) -> State:
+        return State(carried=[tensor.clone() for tensor in self._first_state(memory, shape.beam)])
+
+    def step(self, tokens: Tensor, positions: Tensor, memory: Memory, state: State) -> tuple[Tensor, Tensor]:
+        advanced, weights = self._advance(self.token_gates(self.embed(tokens)), memory, state.carried, Dropout())
+        for old, new in zip(state.carried, advanced, strict=True):
+            old.copy_(new)
+        return self.decoder_norm(advanced[0]), weights.mean(1)

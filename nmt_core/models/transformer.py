@@ -1,0 +1,121 @@
+"""The Transformer of Vaswani et al. (2017), with each norm before its sublayer."""
+
+import torch
+from torch import Tensor, nn
+
+from nmt_core.config import MAX_OUTPUT_TOKENS, TransformerConfig
+from nmt_core.data.batches import Batch, Rows
+from nmt_core.data.tokenizer import PAD
+from nmt_core.models.attention import MultiHeadAttention, attention_bias
+from nmt_core.models.base import Model
+from nmt_core.models.dropout import Dropout, add_masked
+from nmt_core.models.history import HISTORIES, Place, SelfAttention, cache_slots
+from nmt_core.search.decoder import Memory, SearchShape, State
+
+Masks = list[Tensor | None]
+
+
+def _feed_forward(config: TransformerConfig) -> nn.Module:
+    hidden = config.width * config.feed_forward_ratio
+    return nn.Sequential(
+        nn.LayerNorm(config.width),
+        nn.Linear(config.width, hidden, bias=False),
+        nn.GELU(),
+        nn.Linear(hidden, config.width, bias=False),
+    )
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.attention_norm = nn.LayerNorm(config.width)
+        self.attention = SelfAttention(config.width, config.heads)
+        self.feed_forward = _feed_forward(config)
+
+    def forward(self, states: Tensor, place: Place, masks: Masks) -> Tensor:
+        states = add_masked(states, self.attention(self.attention_norm(states), place), masks[0])
+        return add_masked(states, self.feed_forward(states), masks[1])
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.history_norm = nn.LayerNorm(config.width)
+        self.history = HISTORIES[config.attention](config.width, config.heads)
+        self.source_norm = nn.LayerNorm(config.width)
+        self.source = MultiHeadAttention(config.width, config.heads)
+        self.source_output = nn.Linear(config.width, config.width, bias=False)
+        self.feed_forward = _feed_forward(config)
+
+    def forward(self, states: Tensor, place: Place, source: Tensor, bias: Tensor, masks: Masks) -> Tensor:
+        states = add_masked(states, self.history(self.history_norm(states), place), masks[0])
+        return self._consult(states, Memory([*self.source.project(source), bias]), masks[1:])[0]
+
+    def step(self, states: Tensor, place: Place, memory: Memory, state: State) -> tuple[Tensor, Tensor]:
+        states = states + self.history.step(self.history_norm(states), place, state)
+        return self._consult(states, memory, [None, None])
+
+    def _consult(self, states: Tensor, memory: Memory, masks: Masks) -> tuple[Tensor, Tensor]:
+        context, weights = self.source(self.source_norm(states), *memory.tensors)
+        states = add_masked(states, self.source_output(context), masks[0])
+        return add_masked(states, self.feed_forward(states), masks[1]), weights
+
+
+class Transformer(Model):
+    packs_sentences = True
+    sinusoids: Tensor
+
+    def __init__(self, config: TransformerConfig, vocabulary_size: int) -> None:
+        super().__init__(config.width, vocabulary_size)
+        self.encoder = [EncoderLayer(config) for _ in range(config.encoder_layers)]
+        self.decoder = [DecoderLayer(config) for _ in range(config.decoder_layers)]
+        self.layers = nn.ModuleList([*self.encoder, *self.decoder])
+        self.encoder_norm = nn.LayerNorm(config.width)
+        self.decoder_norm = nn.LayerNorm(config.width)
+        frequencies = 10_000 ** (-torch.arange(0, config.width, 2) / config.width)
+        angles = torch.outer(torch.arange(MAX_OUTPUT_TOKENS), frequencies)
+        self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], dim=1), persistent=False)
+
+    def _inputs(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        return self.embed(tokens) + nn.functional.embedding(positions, self.sinusoids)
+
+    def _bias(self, queries: Rows, keys: Rows, causal: bool = False) -> Tensor:
+        allowed = queries.segments.unsqueeze(2) == keys.segments.unsqueeze(1)
+        return attention_bias(allowed.tril() if causal else allowed, self.embedding.dtype)
+
+    def _encode(self, tokens: Tensor, place: Place, dropout: Dropout) -> Tensor:
+        states = dropout(self._inputs(tokens, place.positions))
+        for layer in self.encoder:
+            states = layer(states, place, [dropout.mask(*states.shape) for _ in range(2)])
+        return self.encoder_norm(states)
+
+    def forward(self, batch: Batch, dropout: Dropout) -> Tensor:
+        source, target = batch
+        encoded = self._encode(source.tokens, Place(source.positions, self._bias(source, source)), dropout)
+        place = Place(target.positions, self._bias(target, target, causal=True))
+        bias = self._bias(target, source)
+        states = dropout(self._inputs(batch.decoder_inputs(), target.positions))
+        for layer in self.decoder:
+            states = layer(states, place, encoded, bias, [dropout.mask(*states.shape) for _ in range(3)])
+        return self.decoder_norm(states)
+
+    def encode(self, source: Tensor) -> Memory:
+        bias = attention_bias((source != PAD).unsqueeze(1), self.embedding.dtype)
+        positions = torch.arange(source.shape[1], device=source.device)
+        encoded = self._encode(source, Place(positions, bias), Dropout())
+        return Memory(parts=[Memory([*layer.source.project(encoded), bias]) for layer in self.decoder])
+
+    def new_state(self, memory: Memory, shape: SearchShape) -> State:
+        ancestors = self.embedding.new_zeros(
+            shape.sentences, shape.beam, shape.steps * shape.beam, dtype=torch.bool
+        )
+        parts = [layer.history.new_state(shape, self.embedding) for layer in self.decoder]
+        return State(ancestors=[ancestors], parts=parts)
+
+    def step(self, tokens: Tensor, positions: Tensor, memory: Memory, state: State) -> tuple[Tensor, Tensor]:
+        ancestors = state.ancestors[0].scatter_(2, cache_slots(positions).unsqueeze(2), True)
+        place = Place(positions, attention_bias(ancestors, self.embedding.dtype))
+        states = self._inputs(tokens, positions)
+        for layer, layer_memory, layer_state in zip(self.decoder, memory.parts, state.parts, strict=True):
+            states, weights = layer.step(states, place, layer_memory, layer_state)
+        return self.decoder_norm(states), weights.mean(1)

@@ -1,0 +1,1 @@
+"""Devices, and the wrappers that make the plain path fast on them."""

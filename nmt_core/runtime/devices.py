@@ -1,0 +1,47 @@
+"""Choosing a device, and what it is good at."""
+
+import ctypes
+import os
+import platform
+from functools import cache
+
+import torch
+
+from nmt_core.errors import InputError
+from nmt_core.sizing import Hardware
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def open_device(name: str | None = None) -> torch.device:
+    """The named device, or else NMTSWEEP_DEVICE, or else a GPU if there is one."""
+    name = name or os.environ.get("NMTSWEEP_DEVICE") or ("cuda" if torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    known = ["cpu", *["cuda"] * bool(gpus), *gpus]
+    if name not in known:
+        raise InputError(f"NMTSWEEP_DEVICE: this machine has no {name}. Choose from: {', '.join(known)}.")
+    _keep_freed_memory()
+    return torch.device(name)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def describe(device: torch.device) -> Hardware:
+    gpus = 0 if device.type == "cpu" else torch.cuda.device_count()
+    devices = [f"cuda:{index}" for index in range(gpus) if device.index in (None, index)]
+    return Hardware(gpus=devices, threads=torch.get_num_threads(), bfloat16=has_bfloat16(device))
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so every new tensor would fault its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -1,0 +1,5 @@
+from pydantic import BaseModel
+class Hardware(BaseModel):
+    gpus: list[str]
+    threads: int
+    bfloat16: bool

@@ -1,0 +1,36 @@
+"""What the trainer tells its callback."""
+
+from collections.abc import Callable
+
+from pydantic import BaseModel
+
+
+class Validation(BaseModel):
+    number: int
+    """From 1 to train.validations. It marks the same share of any run, so runs can be compared."""
+    updates: int
+    learning_rate: float
+    train_loss: float
+    dev_loss: float
+    dev_bleu: float
+    """By greedy search on a sample of dev."""
+
+
+class Progress(BaseModel):
+    updates: int = 0
+    seconds: float = 0
+    fraction: float = 0
+    """Of the run that is done."""
+    tokens: int = 0
+    """Real target tokens, up to the last validation."""
+    update_seconds: float = 0
+    """The time that those took, without validation and checkpoints."""
+    validations: list[Validation] = []
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.tokens / self.update_seconds if self.update_seconds else 0.0
+
+
+Callback = Callable[[Progress], bool]
+"""Called every few updates and after each validation. Returning False stops the run, with a checkpoint."""

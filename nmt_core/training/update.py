@@ -1,0 +1,80 @@
+"""One training update, as a function of tensors that a CPU calls and a GPU replays."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nmt_core.config import TrainConfig
+from nmt_core.data.batches import Batch
+from nmt_core.data.tokenizer import PAD
+from nmt_core.models.base import Model
+from nmt_core.models.dropout import Dropout
+from nmt_core.runtime.devices import has_bfloat16
+from nmt_core.runtime.graphs import Captured
+from nmt_core.training.loss import output_gradients
+from nmt_core.training.optimizer import Optimizer, WeightLayout
+
+
+class Learner:
+    """A model with all the state that training changes.
+
+    The passes run on a bfloat16 copy of the float32 weights, which spares the casts that autocast makes.
+    """
+
+    def __init__(self, model: Model, config: TrainConfig, device: torch.device, mean_tokens: float) -> None:
+        self.config, self._mean_tokens = config, mean_tokens
+        halved = config.precision == "bfloat16" or (config.precision == "auto" and has_bfloat16(device))
+        dtype = torch.bfloat16 if halved else torch.float32
+        self.layout = WeightLayout(model)
+        weights = self.layout.flatten(dict(model.named_parameters())).to(device)
+        self.optimizer = Optimizer(weights, self.layout, config, dtype)
+        self.generator = torch.Generator(device).manual_seed(config.seed)
+
+        self.model, self._working = copy.deepcopy(model).to(device, dtype), weights.to(dtype, copy=True)
+        self.layout.bind(self.model, self._working)
+        self.averaged, self.average = model.to(device).requires_grad_(False), weights.clone()
+        self.layout.bind(self.averaged, self.average)
+        self._gradient = torch.zeros_like(weights)
+        self._gradients = self.layout.views(self._gradient)
+        self.totals = weights.new_zeros(2)
+        """Negative log-likelihood and tokens, summed until the trainer reads and clears them."""
+
+        self.update: Callable[[Tensor, Tensor, Tensor], None] = self.plain_update
+        if device.type == "cuda":
+            self.update = Captured(self.plain_update, [*self.state().values()], self.generator)
+
+    def state(self) -> dict[str, Tensor]:
+        optimizer = self.optimizer
+        return {
+            "weights": optimizer.weights,
+            "momentum": optimizer.momentum,
+            "variance": optimizer.variance,
+            "steps": optimizer.steps,
+            "average": self.average,
+            "totals": self.totals,
+        }
+
+    def plain_update(self, source: Tensor, target: Tensor, rates: Tensor) -> None:
+        """`rates` is the learning rate and the share by which the average moves to the new weights."""
+        self._working.copy_(self.optimizer.weights)
+        self._differentiate(source, target)
+        # Dividing by the mean, not by this batch's count, gives every token the same weight.
+        self.optimizer.step(self._gradient.div_(self._mean_tokens), rates[0])
+        self.average.lerp_(self.optimizer.weights, rates[1])
+
+    def _differentiate(self, source: Tensor, target: Tensor) -> None:
+        config, model, targets = self.config, self.model, target[0].flatten()
+        passes = 2 if config.rdrop else 1
+        batch = Batch.of(source.repeat(1, passes, 1), target.repeat(1, passes, 1))
+        largest = max(side.tokens.numel() for side in batch) * model.width
+        features = model(batch, Dropout.draw(config.dropout, largest, model.embedding, self.generator))
+        output = output_gradients(
+            features.view(passes, len(targets), -1), model.embedding, targets, config.label_smoothing, config.rdrop
+        )
+        names, parameters = zip(*model.named_parameters(), strict=True)
+        gradients = torch.autograd.grad(features, parameters, output.features.view_as(features))
+        torch._foreach_copy_([self._gradients[name] for name in names], list(gradients))
+        self._gradients["embedding"] += output.embedding
+        self.totals += torch.stack([output.negative_log_likelihood, (targets != PAD).sum()])
