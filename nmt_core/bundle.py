@@ -13,6 +13,7 @@ from nmt_core.config import DecodeConfig, RunConfig
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
 from nmt_core.files import file_digest, staged, value_digest
+from nmt_core.schema import Settings, flatten
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -71,7 +72,9 @@ class Bundle:
                     shutil.copyfile(content, draft / name)
                 else:
                     (draft / name).write_bytes(content)
-            manifest = manifest.model_copy(update={"files": {name: file_digest(draft / name) for name in files}})
+            manifest = manifest.model_copy(
+                update={"files": {name: file_digest(draft / name) for name in files}}
+            )
             (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
         return cls(folder, manifest)
 
@@ -82,7 +85,9 @@ class Bundle:
         members = {member.key: member for bundle in bundles for member in bundle.manifest.members}
         files = {name: bundle.file(name) for bundle in bundles for name in bundle.names}
         directions = bundles[0].manifest.directions
-        return cls.write(folder, Manifest(directions=directions, members=[*members.values()], decode=decode), files)
+        return cls.write(
+            folder, Manifest(directions=directions, members=[*members.values()], decode=decode), files
+        )
 
     @property
     def names(self) -> list[str]:
@@ -95,7 +100,15 @@ class Bundle:
     @property
     def digest(self) -> str:
         """Equal for two bundles with the same files and decoding settings."""
-        return value_digest(self.manifest.files, self.manifest.decode.flat())
+        return value_digest(self.weights_digest, self.manifest.decode.flat())
+
+    @property
+    def weights_digest(self) -> str:
+        return value_digest(sorted(self.manifest.files.values()))
+
+    @property
+    def tokenizer_digest(self) -> str:
+        return self.manifest.files[TOKENIZER]
 
     @property
     def megabytes(self) -> float:
@@ -108,6 +121,13 @@ class Bundle:
             raise InputError(f"{path} is missing or damaged. Export the model again.")
         return path
 
+    def decoding(self, settings: Settings) -> DecodeConfig:
+        """The bundle's decoding defaults with `settings` laid over them."""
+        for key in settings:
+            if key.partition(".")[0] != "decode":
+                raise InputError(f"{key} cannot be set on a trained model. Only decode.* can.")
+        return RunConfig.parse(flatten({"decode": self.manifest.decode.flat()}) | flatten(settings)).decode
+
     def require_direction(self, direction: Direction) -> None:
         if str(direction) not in self.manifest.directions:
             raise InputError(f"this model translates {', '.join(self.manifest.directions)}, not {direction}.")
@@ -119,5 +139,5 @@ def require_vacant(folder: Path) -> None:
 
 
 def require_compatible(bundles: Sequence[Bundle]) -> None:
-    if len({(bundle.manifest.files[TOKENIZER], bundle.direction) for bundle in bundles}) > 1:
+    if len({(bundle.tokenizer_digest, bundle.direction) for bundle in bundles}) > 1:
         raise InputError("models can only be ensembled if they share a direction and a tokenizer.")

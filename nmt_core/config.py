@@ -10,11 +10,11 @@ MAX_TOKENS = 256
 """The longest sentence that a model trains on or reads at once, with its end token."""
 MAX_OUTPUT_TOKENS = 4 * MAX_TOKENS
 
-Paths = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class DataConfig(Section):
-    train: Paths = Field(title="Training corpora", min_length=1)
+    train: Strings = Field(title="Training corpora", min_length=1)
     """Paths or URLs, such as /data/train.{lang}.gz. {lang} stands for each side's language code."""
     dev: str | None = Field(None, title="Development set")
     """Trials are chosen on it. Left out, it is held out of the training corpora."""
@@ -75,6 +75,9 @@ class LstmConfig(_ModelShape):
     decoder_layers: int = Field(1, ge=1, le=8)
 
 
+ARCHITECTURES = [config().architecture for config in (TransformerConfig, LstmConfig)]
+
+
 def _transformer_unless_named(values: Any) -> Any:
     return {"architecture": "transformer", **values} if isinstance(values, dict) else values
 
@@ -89,7 +92,7 @@ ModelConfig = Annotated[
 class TrainConfig(Section):
     optimizer: Literal["muon", "adamw"] = "muon"
     """Muon orthogonalises the updates of hidden matrices and leaves the rest to AdamW."""
-    learning_rate: float = Field(6e-3, gt=0)
+    learning_rate: float = Field(1e-2, gt=0)
     """The peak, reached after the warm-up. It then falls in a line to zero."""
     warmup: float = Field(0.05, ge=0, lt=1)
     """Share of the run over which the learning rate rises."""
@@ -109,7 +112,7 @@ class TrainConfig(Section):
     max_updates: int | None = Field(None, ge=1)
     max_seconds: float | None = Field(None, gt=0)
     """A limit in time. The schedule follows whichever limit is nearer, so the run ends annealed."""
-    validations: int = Field(8, ge=1, le=1000)
+    validations: int = Field(8, ge=1, le=100)
     """How many times, evenly spaced, the run is scored on dev."""
     validation_sentences: int = Field(500, ge=1)
     """How much of dev those scores use. The finished model is scored on all of it."""

@@ -45,7 +45,7 @@ def remove(path: Path) -> None:
 
 
 def cached_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """Make `folder` with `fill` unless it exists. Of several processes that ask at once, one does the work."""
+    """Make `folder` with `fill` unless it exists. If several processes ask at once, one does it."""
     if not folder.exists():
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self, get_args
 
 import yaml
@@ -16,9 +17,7 @@ Settings = Mapping[str, Any]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
     @classmethod
     def parse(cls, values: Settings, origin: str = "") -> Self:
@@ -86,6 +85,16 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError:
         raise InputError(f"{origin}: not YAML text. Save it as UTF-8.") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: expected lines of `key: value`.")
+    return values
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

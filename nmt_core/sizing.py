@@ -1,5 +1,127 @@
+"""Fits the defaults to the corpus, the device and the time there is.
+
+It works from rough speeds, never from a timing, so the same job always gets the same defaults.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
 from pydantic import BaseModel
+
+from nmt_core.config import RunConfig
+from nmt_core.data.prepared import Summary
+from nmt_core.schema import Settings, flatten
+
+_CHARACTERS_PER_TARGET_TOKEN = 8  # counting both sides
+_PARAMETERS_PER_CORPUS_TOKEN = 16  # a larger model only memorises
+_TRAINING_TOKENS_PER_PARAMETER = 3  # with fewer, a smaller model would get further
+_SECONDS_WITHOUT_A_LIMIT = 600
+_USEFUL_EPOCHS = 20
+_RDROP_EPOCHS = 100  # it halves the updates, so it pays only when there is time to overfit
+
+
 class Hardware(BaseModel):
     gpus: list[str]
     threads: int
     bfloat16: bool
+
+    @property
+    def flops(self) -> float:
+        """What one trial sustains: on one GPU, or on all these threads."""
+        return (10e12 if self.gpus else 55e9 * self.threads**0.7) * (3.5 if self.bfloat16 else 1)
+
+
+class _Scale(NamedTuple):
+    width: int
+    encoder_layers: int
+    decoder_layers: int
+
+    def parameters(self, vocabulary: int) -> int:
+        return (8 * self.encoder_layers + 12 * self.decoder_layers) * self.width**2 + vocabulary * self.width
+
+
+_SCALES = [
+    _Scale(128, 2, 1),
+    _Scale(128, 3, 2),
+    _Scale(192, 3, 2),
+    _Scale(256, 4, 3),
+    _Scale(384, 6, 3),
+    _Scale(512, 6, 6),
+]
+
+
+@dataclass(frozen=True)
+class Sizing:
+    corpus: Summary
+    hardware: Hardware
+    seconds: float | None = None
+    """How long one model may train."""
+
+    @property
+    def vocabulary(self) -> int:
+        """It grows with the square root of the corpus, like the number of common words."""
+        pieces = (4.0 if self.hardware.gpus else 2.1) * math.sqrt(self.corpus.characters)
+        return int(np.clip(round(pieces / 256) * 256, 1024, 32_000))
+
+    @property
+    def useful_seconds(self) -> float:
+        """About how long a modest model takes to learn this corpus."""
+        epochs = _RDROP_EPOCHS if self.hardware.gpus else _USEFUL_EPOCHS
+        scale = self._largest_scale() if self.hardware.gpus else _SCALES[1]
+        return 6 * scale.parameters(self.vocabulary) * self._corpus_tokens * epochs / self.hardware.flops
+
+    def defaults(self, architecture: str) -> dict[str, Any]:
+        """Every setting of a run, by dotted path."""
+        scale = self._scale()
+        epochs = self._affordable_tokens(scale) / self._corpus_tokens
+        rdrop = epochs >= _RDROP_EPOCHS and bool(self.hardware.gpus)
+        epochs = min(epochs / (1 + rdrop), 60)
+        # About a thousand updates in a short run, in batches no larger than the device needs to be busy.
+        batch = 2 ** round(math.log2(epochs * self._corpus_tokens / 1000))
+        fitted: dict[str, Any] = {
+            "tokenizer.vocabulary_size": self.vocabulary,
+            "model.architecture": architecture,
+            "train.learning_rate": round(RunConfig().train.learning_rate * math.sqrt(128 / scale.width), 4),
+            "train.dropout": round(float(np.interp(epochs, [3, 10, 25, 60], [0.04, 0.1, 0.2, 0.3])), 2),
+            "train.rdrop": 1.5 if rdrop else 0.0,
+            "train.batch_tokens": int(np.clip(batch, 512, 4096 if self.hardware.gpus else 2048)),
+            "train.max_epochs": 60 if self.seconds else max(3, round(epochs)),
+            "train.max_seconds": self.seconds,
+            "train.validations": 8 if (self.seconds or math.inf) > 120 else 4,
+        }
+        if architecture == "transformer":
+            fitted |= flatten({"model": scale._asdict()})
+        else:  # about as many parameters, in one wider layer
+            fitted |= {"model.width": scale.width * 3 // 2, "model.encoder_layers": 1 + (scale.width > 192)}
+        return RunConfig.parse(fitted).flat()
+
+    def configure(self, settings: Settings) -> RunConfig:
+        """These settings, over the fitted defaults."""
+        settings = flatten(settings)
+        architecture = RunConfig.parse(settings).model.architecture
+        return RunConfig.parse(self.defaults(architecture) | settings)
+
+    @property
+    def _corpus_tokens(self) -> float:
+        return self.corpus.characters / _CHARACTERS_PER_TARGET_TOKEN
+
+    def _affordable_tokens(self, scale: _Scale) -> float:
+        seconds = self.seconds or _SECONDS_WITHOUT_A_LIMIT
+        return self.hardware.flops * seconds / (6 * scale.parameters(self.vocabulary))
+
+    def _largest_scale(self) -> _Scale:
+        limit = _PARAMETERS_PER_CORPUS_TOKEN * self._corpus_tokens
+        return max(
+            [scale for scale in _SCALES if scale.parameters(self.vocabulary) <= limit], default=_SCALES[0]
+        )
+
+    def _scale(self) -> _Scale:
+        affordable = [
+            scale
+            for scale in _SCALES
+            if self._affordable_tokens(scale)
+            >= _TRAINING_TOKENS_PER_PARAMETER * scale.parameters(self.vocabulary)
+        ]
+        return min(max(affordable, default=_SCALES[0]), self._largest_scale())

@@ -10,7 +10,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from nmt_core.bundle import TOKENIZER, Bundle, Member, require_compatible
-from nmt_core.config import MAX_TOKENS, DecodeConfig, RunConfig
+from nmt_core.config import MAX_TOKENS, DecodeConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.lines import MAX_LINE_CHARACTERS
 from nmt_core.data.text import normalise
@@ -42,7 +42,7 @@ class Translator:
     @classmethod
     def load(cls, folder: Path, settings: Settings, device: str | None = None) -> Self:
         bundle = Bundle.open(folder)
-        return cls.of([bundle], decoding(bundle, settings), device)
+        return cls.of([bundle], bundle.decoding(settings), device)
 
     @classmethod
     def of(cls, bundles: Sequence[Bundle], config: DecodeConfig, device: str | None = None) -> Self:
@@ -82,7 +82,9 @@ class Translator:
         while start < len(tokens):
             end = start + MAX_TOKENS - 1
             if end < len(tokens):
-                end = next((cut for cut in range(end, start, -1) if self.tokenizer.starts_word(tokens[cut])), end)
+                end = next(
+                    (cut for cut in range(end, start, -1) if self.tokenizer.starts_word(tokens[cut])), end
+                )
             yield [*tokens[start:end], EOS]
             start = end
 
@@ -98,14 +100,6 @@ class Translator:
             for index, hypothesis in zip(batch, found, strict=True):
                 translations[index] = self.tokenizer.decode(hypothesis.tokens)
         return translations
-
-
-def decoding(bundle: Bundle, settings: Settings) -> DecodeConfig:
-    """A bundle's decoding defaults with `settings` laid over them."""
-    for key in settings:
-        if key.partition(".")[0] != "decode":
-            raise InputError(f"{key} cannot be set on a trained model. Only decode.* can.")
-    return RunConfig.parse({"decode": bundle.manifest.decode.model_dump(), **settings}).decode
 
 
 def _load_member(bundle: Bundle, member: Member, vocabulary_size: int, device: torch.device) -> StepDecoder:

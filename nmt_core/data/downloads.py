@@ -1,6 +1,7 @@
 """Corpora by URL, kept in a cache and fetched again only when the server says they changed."""
 
 import json
+import logging
 import os
 from http import HTTPStatus
 from pathlib import Path
@@ -12,6 +13,8 @@ from nmt_core.errors import InputError
 from nmt_core.files import staged, value_digest
 
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs whole URLs, tokens included
 
 
 def is_url(location: str) -> bool:

@@ -32,6 +32,13 @@ class Summary(BaseModel):
     characters: int
     """In both sides of the training pairs."""
 
+    def describe(self) -> str:
+        kept, dropped = (
+            ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+            for counts in (self.pairs, self.dropped)
+        )
+        return f"read {self.read:,} pairs; have {kept or 'none'}; dropped {dropped or 'none'}"
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -130,9 +137,8 @@ def _fill(folder: Path, sources: Sources, hold_out: list[Fate]) -> None:
         characters=characters,
     )
     if not all(tally[fate] for fate in kept):
-        reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items() if count)
         raise InputError(
             f"{sources.train[0].source.name}: too few pairs are left to train {sources.direction} "
-            f"({reasons}). Add data, and keep dev, gate and test apart from train."
+            f"({summary.describe()}). Add data, and keep dev, gate and test apart from train."
         )
     (folder / "summary.json").write_text(summary.model_dump_json(indent=2))

@@ -7,7 +7,6 @@ two sides alike, so a direction and its reverse make the same choices.
 from array import array
 from collections.abc import Collection, Iterable
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -50,7 +49,7 @@ def decide_fates(
     lengths, fingerprints, exact = features[:, :2].astype(np.int64), features[:, 2:4], features[:, 4]
     fates = np.full(len(features), Fate.TRAIN, np.uint8)
 
-    def mark(chosen: NDArray[Any], fate: Fate) -> None:
+    def mark(chosen: NDArray[np.bool] | np.bool, fate: Fate) -> None:
         fates[chosen & (fates == Fate.TRAIN)] = fate
 
     mark(lengths.min(axis=1) == 0, Fate.EMPTY_SIDE)

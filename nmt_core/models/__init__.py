@@ -8,9 +8,9 @@ from nmt_core.models.base import Model
 from nmt_core.models.lstm import Lstm
 from nmt_core.models.transformer import Transformer
 
-ARCHITECTURES: dict[str, Callable[[Any, int], Model]] = {"transformer": Transformer, "lstm": Lstm}
+_MODELS: dict[str, Callable[[Any, int], Model]] = {"transformer": Transformer, "lstm": Lstm}
 
 
 def build_model(config: ModelConfig, vocabulary_size: int) -> Model:
     """A model whose weights are still to be initialised or loaded."""
-    return ARCHITECTURES[config.architecture](config, vocabulary_size)
+    return _MODELS[config.architecture](config, vocabulary_size)

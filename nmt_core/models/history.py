@@ -106,7 +106,7 @@ class Ssru(History):
         return forget * (place.positions > 0).unsqueeze(-1), (1 - forget) * value
 
     def forward(self, inputs: Tensor, place: Place) -> Tensor:
-        return self.output(_Recurrence.apply(*self._terms(inputs, place)).relu())
+        return self.output(_Recurrence.apply(*self._terms(inputs, place)).relu())  # type: ignore[no-untyped-call]
 
     def step(self, inputs: Tensor, place: Place, state: State) -> Tensor:
         decay, addend = self._terms(inputs, place)

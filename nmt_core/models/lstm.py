@@ -91,7 +91,9 @@ class Lstm(Model):
         self, token_gates: Tensor, memory: Memory, state: list[Tensor], dropout: Dropout
     ) -> tuple[list[Tensor], Tensor]:
         below, layers = state[0], []
-        for depth, (layer, hidden, cell) in enumerate(zip(self.decoder, state[1::2], state[2::2], strict=True)):
+        for depth, (layer, hidden, cell) in enumerate(
+            zip(self.decoder, state[1::2], state[2::2], strict=True)
+        ):
             gates = layer(torch.cat([dropout(below) if depth else below, hidden], dim=-1))
             hidden, cell = lstm_cell(gates if depth else gates + token_gates, cell)
             below = below + hidden if depth else hidden
@@ -111,7 +113,9 @@ class Lstm(Model):
         return State(carried=[tensor.clone() for tensor in self._first_state(memory, shape.beam)])
 
     def step(self, tokens: Tensor, positions: Tensor, memory: Memory, state: State) -> tuple[Tensor, Tensor]:
-        advanced, weights = self._advance(self.token_gates(self.embed(tokens)), memory, state.carried, Dropout())
+        advanced, weights = self._advance(
+            self.token_gates(self.embed(tokens)), memory, state.carried, Dropout()
+        )
         for old, new in zip(state.carried, advanced, strict=True):
             old.copy_(new)
         return self.decoder_norm(advanced[0]), weights.mean(1)

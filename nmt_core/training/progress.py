@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 
 class Validation(BaseModel):
-    number: int
-    """From 1 to train.validations. It marks the same share of any run, so runs can be compared."""
+    percent: int
+    """Of the run. Unlike a count of updates, it means the same in every trial."""
     updates: int
     learning_rate: float
     train_loss: float

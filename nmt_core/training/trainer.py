@@ -40,7 +40,9 @@ class Trainer:
         self._max_updates = train.max_updates or math.ceil(train.max_epochs * self.batches.per_epoch)
         self.learner = Learner(model, train, self.device, self.batches.mean_tokens)
         dev = list(prepared.pairs("dev"))
-        self._validator = Validator(self.learner.averaged, self.tokenizer, prepared.summary.direction, dev, config)
+        self._validator = Validator(
+            self.learner.averaged, self.tokenizer, prepared.summary.direction, dev, config
+        )
         self._best = self.learner.average.clone()
         self.progress = Progress()
         if checkpoint.exists():
@@ -57,10 +59,11 @@ class Trainer:
             self.learner.update(*next(batches), torch.tensor([self._learning_rate(), self._averaging_rate()]))
             progress.updates += 1
             progress.fraction = min(
-                1, max(progress.updates / self._max_updates, progress.seconds / (train.max_seconds or math.inf))
+                1,
+                max(progress.updates / self._max_updates, progress.seconds / (train.max_seconds or math.inf)),
             )
-            due = math.floor(progress.fraction * train.validations + 1e-9)
-            validating = due > (progress.validations[-1].number if progress.validations else 0)
+            due = 100 * math.floor(progress.fraction * train.validations + 1e-9) // train.validations
+            validating = due > (progress.validations[-1].percent if progress.validations else 0)
             reading = validating or progress.updates % _UPDATES_BETWEEN_READS[self.device.type] == 0
             if reading:
                 self._require_finite(self.learner.totals[0].item())
@@ -109,13 +112,13 @@ class Trainer:
             )
         return loss
 
-    def _validate(self, number: int) -> None:
+    def _validate(self, percent: int) -> None:
         progress = self.progress
         loss, tokens = self.learner.totals.tolist()
         self.learner.totals.zero_()
         progress.tokens += round(tokens)
         latest = Validation(
-            number=number,
+            percent=percent,
             updates=progress.updates,
             learning_rate=self._learning_rate(),
             train_loss=loss / tokens,

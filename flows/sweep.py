@@ -1,0 +1,125 @@
+"""The sweep flow. Its parameters are the fields of the sweep file, and its docstring fills the run form."""
+
+from typing import Annotated, Any, cast
+
+from prefect import flow, tags
+from prefect.client.schemas.objects import State
+from prefect.logging import get_run_logger
+from prefect.states import Cancelled, Completed, Failed
+from pydantic import Field
+
+from flows.direction import NoModelError, current_sweep, direction_flow
+from nmt_core.config import DataConfig
+from nmt_core.data.direction import Direction
+from nmt_core.errors import InputError
+from tasks.announcements import announce_failure, announce_links
+from tasks.config import Budget, Directions, Name, Promotion, SweepConfig
+from tasks.lanes import InterruptedJobError
+from tasks.planning import Plan
+from tasks.registry import Registry
+from tasks.report import log_report
+from tasks.results import DirectionResult, SweepResult
+from tasks.sweep_run import SweepRun, mark, settle, unmark
+from tasks.tracking import tracking_in
+from tasks.workspace import Workspace, enter_base_folder, sweep_label
+
+_SECONDS_TO_WAIT_FOR_LOCK = 5
+
+
+@flow(name="sweep", flow_run_name="{name}", persist_result=False)
+def sweep_flow(
+    name: Annotated[Name, Field(title="Name")],
+    directions: Annotated[Directions, Field(title="Directions")],
+    data: Annotated[DataConfig, Field(title="Data")],
+    space: Annotated[str | dict[str, Any], Field(title="Search space")] = "default",
+    budget: Annotated[Budget, Field(title="Budget")] = Budget(),  # noqa: B008
+    fixed: Annotated[dict[str, Any], Field(title="Fixed settings")] = {},
+    promotion: Annotated[Promotion, Field(title="Promotion")] = Promotion(),  # noqa: B008
+) -> State[SweepResult]:
+    """Trains many models for each direction, and promotes the best if it beats the champion.
+
+    Args:
+        name: Names the sweep and its MLflow experiment. The same name again resumes or extends it.
+        directions: Source and target codes, such as en-de, or a pattern over the files found, such as en-*.
+        data: Line-aligned files. Relative paths start where `nmtsweep up` was run.
+        space: What to search: default, transformer, lstm, or the path of a space file.
+        budget: For each direction, whichever ends first. With neither: 24 trials or 30 minutes.
+        fixed: Settings taken out of the search, such as {"train.max_updates": 2000}.
+        promotion: What a model must show on the gate set to become the champion.
+    """
+    workspace = Workspace.open()
+    config = SweepConfig(
+        name=name,
+        directions=directions,
+        data=data,
+        space=space,
+        budget=budget,
+        fixed=fixed,
+        promotion=promotion,
+    ).anchored(enter_base_folder())
+    with workspace.try_lock(sweep_label(name), _SECONDS_TO_WAIT_FOR_LOCK) as held:
+        if not held:
+            return Completed(name="Skipped", message=f"The sweep {name} is already running.")
+        return _sweep(workspace, config.with_locations(workspace.conceal))
+
+
+def run_sweep(workspace: Workspace, config: SweepConfig) -> SweepResult:
+    """Run the flow in this process, against the current Prefect server. The caller holds the sweep's lock."""
+    settle(workspace, config.name)
+    mark(workspace, config.name)
+    try:
+        with tags(sweep_label(config.name)):
+            state = sweep_flow(**dict(config), return_state=True)
+        if state.is_cancelled():
+            raise InterruptedJobError("the sweep was cancelled. Running it again resumes it.")
+        return cast(SweepResult, state.data if isinstance(state.data, SweepResult) else state.result())
+    finally:
+        settle(workspace, config.name)
+
+
+def _sweep(workspace: Workspace, config: SweepConfig) -> State[SweepResult]:
+    workspace.require_room()
+    settle(workspace, config.name)
+    plan = Plan.of(config, workspace)
+    with SweepRun.start(workspace, config, plan.spaces) as run:
+        current_sweep.set(run)
+        runs_page = tracking_in(workspace).link(f"experiments/{run.record.run.info.experiment_id}/runs")
+        announce_links({"Compare this sweep's runs": runs_page}, config.name, "mlflow")
+        run.record.log_text("sweep.json", config.model_dump_json(indent=2))
+        try:
+            results = {str(direction): _run_direction(run, direction) for direction in plan.sources}
+        except InterruptedJobError:
+            return Cancelled(message="Cancelled. Running the sweep again resumes it.")
+        result = SweepResult(name=config.name, directions=results)
+        log_report(workspace, run.record, result)
+        failed = [f"{direction}: {one.reason}" for direction, one in results.items() if one.error]
+        run.record.end("FAILED" if failed else "FINISHED")
+    if failed:
+        settle(workspace, config.name)
+        return Failed(message="; ".join(failed)[:1000], data=result)
+    unmark(workspace, config.name)
+    return Completed(data=result)
+
+
+def _run_direction(run: SweepRun, direction: Direction) -> DirectionResult:
+    """A direction that breaks fails alone. A full disk or a cancellation stops them all."""
+    run.require_not_cancelled()
+    try:
+        return direction_flow(run.config.name, str(direction))
+    except Exception as error:
+        run.workspace.require_room(error)
+        run.require_not_cancelled()
+        run.renew_lanes()
+        result = DirectionResult(
+            reason=str(error), error="input" if isinstance(error, InputError) else "failure"
+        )
+        if isinstance(error, NoModelError):
+            result.trials, result.error = error.counts, "input" if error.bad_input else "failure"
+        elif not isinstance(error, InputError):
+            get_run_logger().exception(f"{direction} failed")
+            result.reason = f"{type(error).__name__}: {error}"
+    champion = Registry(tracking_in(run.workspace)).champion(direction)
+    result.version = champion.version if champion else None
+    announce_failure("direction", run.config.name, str(direction), result.reason)
+    get_run_logger().error(f"{direction}: {result.reason}")
+    return result

@@ -1,0 +1,3 @@
+from nmtsweep.cli import main
+
+main()

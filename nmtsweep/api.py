@@ -1,0 +1,230 @@
+"""The Python interface. The command line is a thin layer over it.
+
+Each function imports what it needs when it is called: torch, Prefect and MLflow take seconds each, and
+no verb needs all three. `settings` are what --set gives, such as {"decode.beam_size": 1}.
+"""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nmt_core.errors import InputError
+from nmtsweep.own_packages import own_packages
+
+if TYPE_CHECKING:
+    from nmt_core.evaluation import Evaluation
+    from nmt_core.translator import Translator
+    from nmtsweep.single_model import Trained
+    from tasks.cleanup import Garbage
+    from tasks.config import SweepConfig
+    from tasks.planning import Plan
+    from tasks.registry import Champion, Decision
+    from tasks.results import SweepResult
+    from tasks.workspace import Workspace
+
+Settings = Mapping[str, Any]
+Model = str | Path
+"""A direction (for its champion), a bundle folder, or an MLflow model URI."""
+
+
+def init(folder: str | Path = ".") -> Path:
+    """Write a commented sweep file."""
+    file = Path(folder) / "sweep.yaml"
+    if file.exists():
+        raise InputError(f"{file} already exists, and is never overwritten. Edit it, or name another folder.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return shutil.copyfile(Path(__file__).with_name("template.yaml"), file)
+
+
+@own_packages()
+def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
+    """Check a sweep file and say what it would do. Nothing is trained."""
+    _, config, checked = _checked(file, settings)
+    return {
+        "name": config.name,
+        "budget": config.budget.or_usual().model_dump(),
+        "searched": sorted(checked.spaces.train.varying() | checked.spaces.assemble.varying()),
+        "directions": {
+            str(direction): {"train": [corpus.source.name for corpus in sources.train]}
+            for direction, sources in checked.sources.items()
+        },
+    }
+
+
+@own_packages()
+def sweep(file: str | Path, settings: Settings = {}) -> SweepResult:
+    """Run a sweep to its end. Run again, it resumes. A failed direction has `error` set in the result."""
+    from nmtsweep.services import prefect_server
+    from tasks.workspace import sweep_label
+
+    workspace, config, _ = _checked(file, settings)
+    workspace.require_room()
+    with workspace.try_lock(sweep_label(config.name)) as free:
+        if not free:
+            print(f"The sweep {config.name} is already running. Waiting for it to end.", file=sys.stderr)
+    with workspace.lock(sweep_label(config.name)), prefect_server(workspace):
+        from flows.sweep import run_sweep
+
+        return run_sweep(workspace, config)
+
+
+@own_packages()
+def demo(settings: Settings = {}) -> SweepResult:
+    """Run a short sweep on a generated corpus of English, German and Spanish."""
+    from nmtsweep.demo_corpus import write_demo
+    from tasks.workspace import Workspace
+
+    return sweep(write_demo(Workspace.open().home / "demo"), settings)
+
+
+@own_packages()
+def up(prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
+    """Run Prefect, MLflow and a worker until interrupted."""
+    from nmtsweep.services import run_services
+    from tasks.workspace import Workspace
+
+    run_services(Workspace.open(), prefect_port, mlflow_port)
+
+
+@own_packages()
+def schedule(file: str | Path, cron: str | None = None, settings: Settings = {}) -> str:
+    """Register a sweep file, as it is now, as a Prefect deployment, and return the deployment's id."""
+    from nmtsweep.services import prefect_server
+
+    workspace, config, _ = _checked(file, settings)
+    with prefect_server(workspace):
+        from flows.deployments import schedule_sweep
+
+        return str(schedule_sweep(config, cron))
+
+
+@own_packages()
+def train(
+    direction: str, train: str | list[str], dev: str | None, output: str | Path, settings: Settings = {}
+) -> Trained:
+    """Train one model into the bundle folder `output`, with no servers. Run again, it resumes."""
+    from nmtsweep.single_model import train_one
+
+    return train_one(direction, train, dev, Path(output), settings)
+
+
+@own_packages()
+def load(model: Model, direction: str | None = None, settings: Settings = {}) -> Translator:
+    """A translator to keep, for many calls."""
+    from tasks.commands import find_model, translator_for
+
+    return translator_for(find_model(model, direction), settings)
+
+
+def translate(
+    model: Model, lines: Iterable[str], direction: str | None = None, settings: Settings = {}
+) -> list[str]:
+    """One translation for each line."""
+    return load(model, direction, settings).translate(lines)
+
+
+@own_packages()
+def evaluate(
+    model: Model, data: str | Path, direction: str | None = None, settings: Settings = {}
+) -> Evaluation:
+    """BLEU and chrF, with their signatures, on a corpus such as test.{lang}.gz."""
+    from tasks.commands import evaluate_model
+
+    return evaluate_model(model, str(data), direction, settings)
+
+
+@own_packages()
+def export(model: Model, output: str | Path, settings: Settings = {}) -> Path:
+    """Copy a model to a bundle folder, which `nmt_core.load` opens anywhere."""
+    from nmt_core.bundle import Bundle
+    from tasks.commands import find_model
+
+    bundle = find_model(model)
+    return Bundle.combine(Path(output), [bundle], bundle.decoding(settings)).folder
+
+
+@own_packages()
+def champions() -> dict[str, Champion]:
+    """What serves each direction."""
+    from tasks.commands import open_registry
+    from tasks.workspace import Workspace
+
+    return open_registry().champions() if Workspace.locate().exists() else {}
+
+
+@own_packages()
+def history(direction: str) -> list[Decision]:
+    """Every decision about a direction, oldest first."""
+    from nmt_core.data.direction import Direction
+    from tasks.commands import open_registry
+
+    parsed, registry = Direction.parse(direction), open_registry()
+    if not (decisions := registry.history(parsed)):
+        registry.require_champion(parsed)
+    return decisions
+
+
+@own_packages()
+def promote(direction: str, model: Model, data: str | None = None, settings: Settings = {}) -> Decision:
+    """Put a model through the gate: that of the direction's last sweep, or the corpus `data`."""
+    from nmtsweep.services import running_prefect
+    from tasks.commands import promote_model
+
+    with running_prefect() as is_up:
+        if is_up:
+            from flows.models import promote_flow
+
+            return promote_flow(direction, str(model), data, dict(settings))
+    return promote_model(direction, model, data, settings)
+
+
+@own_packages()
+def rollback(direction: str) -> Decision:
+    """Restore the champion that the present one replaced."""
+    from nmtsweep.services import running_prefect
+    from tasks.commands import roll_back_direction
+
+    with running_prefect() as is_up:
+        if is_up:
+            from flows.models import rollback_flow
+
+            return rollback_flow(direction)
+    return roll_back_direction(direction)
+
+
+@own_packages()
+def report(sweep: str | Path, output: str | Path | None = None) -> Path:
+    """Write the HTML report of a sweep, given by its name or its file."""
+    from tasks.commands import open_registry
+    from tasks.config import SweepConfig
+    from tasks.report import stored_report
+
+    name = SweepConfig.read(Path(sweep), {}).name if Path(sweep).is_file() else str(sweep)
+    stored = stored_report(open_registry().tracking, name)
+    return shutil.copyfile(stored, Path(output or f"{name}-report.html"))
+
+
+@own_packages()
+def gc(free: Collection[Garbage] | None = None) -> list[Garbage]:
+    """List the losing models whose weights may go. Given some of that list, free them."""
+    from tasks.cleanup import collect_garbage
+    from tasks.commands import open_registry
+
+    return collect_garbage(open_registry(), None if free is None else {model.run_id for model in free})
+
+
+def _checked(file: str | Path, settings: Settings) -> tuple[Workspace, SweepConfig, Plan]:
+    from tasks.config import SweepConfig
+    from tasks.planning import Plan
+    from tasks.workspace import Workspace
+
+    config = SweepConfig.read(Path(file), settings)
+    workspace = Workspace.open()
+    config = config.with_locations(workspace.conceal)
+    checked = Plan.of(config, workspace)
+    checked.require_readable_data()
+    return workspace, config, checked

@@ -1,0 +1,135 @@
+"""The command line: arguments in, exit status out. `commands` does the rest."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from nmt_core.errors import InputError, RunError
+from nmtsweep import commands
+from nmtsweep.own_packages import own_packages
+
+_MODEL = "a direction (for its champion), a bundle folder, or an MLflow model URI"
+_CORPUS = "path or URL, with {lang} for each side's code"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nmtsweep",
+        description="Hyperparameter sweeps for neural machine translation.",
+        epilog="State lives in NMTSWEEP_HOME, by default .nmtsweep in the current folder.",
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        run: Callable[[argparse.Namespace], None], summary: str, setting: str = "", reports: bool = True
+    ) -> Callable[..., object]:
+        own = subparsers.add_parser(run.__name__, help=summary, description=summary)
+        own.set_defaults(run=run, set=[])
+        if setting:
+            own.add_argument(
+                "--set", action="append", metavar="KEY=VALUE", help=f"such as {setting}; may be repeated"
+            )
+        if reports:
+            own.add_argument("--json", action="store_true", help="print the result as JSON")
+        return own.add_argument
+
+    command(commands.demo, "run a short sweep on a generated corpus", "budget.minutes=2")
+
+    add = command(commands.init, "write a commented sweep file", reports=False)
+    add("folder", nargs="?", default=".", metavar="DIR")
+
+    add = command(commands.sweep, "run a sweep to its end; run again, it resumes", "budget.trials=8")
+    add("file", metavar="FILE")
+    add("--dry-run", action="store_true", help="check the file and the data, and train nothing")
+
+    add = command(commands.up, "run Prefect, MLflow and a worker, until Ctrl-C", reports=False)
+    add("--prefect-port", type=int, default=4200, metavar="N", help="default: %(default)s")
+    add("--mlflow-port", type=int, default=5000, metavar="N", help="default: %(default)s")
+
+    add = command(commands.schedule, "register a sweep file as a Prefect deployment", "budget.trials=8")
+    add("file", metavar="FILE")
+    add("--cron", help='when to run it, in local time, such as "0 2 * * *"')
+
+    command(commands.champions, "show what serves each direction")
+
+    add = command(commands.history, "show every decision about a direction, with its evidence")
+    add("direction", metavar="DIRECTION")
+
+    add = command(commands.promote, "put a model through the gate", "promotion.dry_run=true")
+    add("direction", metavar="DIRECTION")
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--data", metavar="P", help=f"the gate set, if not that of the last sweep: {_CORPUS}")
+
+    add = command(commands.rollback, "restore the former champion")
+    add("direction", metavar="DIRECTION")
+
+    add = command(commands.report, "write a sweep's report as one HTML page")
+    add("sweep", metavar="SWEEP", help="its name, or its file")
+    add("--output", metavar="F", help="default: NAME-report.html")
+
+    add = command(commands.train, "train one model, with no servers", "train.learning_rate=3e-4")
+    add("--direction", required=True, metavar="D", help="source-target, such as en-de")
+    add("--train", required=True, action="append", metavar="P", help=f"{_CORPUS}; may be repeated")
+    add("--dev", metavar="P", help="held out of the training data if not given")
+    add("--output", required=True, metavar="DIR", help="the bundle folder to make")
+
+    add = command(commands.translate, "translate line by line", "decode.beam_size=4", reports=False)
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--direction", metavar="D")
+    add("--input", metavar="F", help="default: standard input")
+    add("--output", metavar="F", help="default: standard output")
+
+    add = command(commands.evaluate, "score a model with BLEU and chrF", "decode.beam_size=4")
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--data", required=True, metavar="P", help=_CORPUS)
+    add("--direction", metavar="D")
+
+    add = command(commands.export, "copy a model to a bundle folder", "decode.beam_size=4")
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--output", required=True, metavar="DIR")
+    add("--format", choices=["bundle"], default="bundle")
+
+    add = command(commands.gc, "show the weights of losing trials, and free them")
+    add("--yes", action="store_true", help="free them without asking")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = build_parser().parse_args(argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with own_packages():
+        try:
+            _run(arguments)
+        except InputError as error:
+            _fail(error, 2)
+        except RunError as error:
+            _fail(error, 1)
+        except KeyboardInterrupt:
+            _fail("interrupted. The same command takes up any training where it stopped.", 1)
+        except BrokenPipeError:  # as under `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from nmt_core.schema import parse_assignments
+    from tasks.workspace import Workspace
+
+    arguments.settings = parse_assignments(arguments.set)
+    try:
+        arguments.run(arguments)
+    except (InputError, BrokenPipeError):
+        raise
+    except Exception as error:
+        Workspace.locate().require_room(error)
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"{error.filename}: {error.strerror}. Check the path.") from None
+        raise
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    print(f"nmtsweep: {message}", file=sys.stderr)
+    sys.exit(status)

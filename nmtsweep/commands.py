@@ -1,0 +1,196 @@
+"""Each command: call the Python interface, and print what it returns."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nmt_core.errors import InputError, RunError
+from nmtsweep import api
+
+if TYPE_CHECKING:
+    from tasks.registry import Decision
+    from tasks.results import SweepResult
+
+
+def init(arguments: Namespace) -> None:
+    print(api.init(arguments.folder))
+
+
+def demo(arguments: Namespace) -> None:
+    from nmtsweep.demo_corpus import SAMPLES
+
+    print("Sweeping on a generated corpus: its scores say nothing about real text.", file=sys.stderr)
+    result = api.demo(arguments.settings)
+    _show_sweep(arguments, result)
+    if not arguments.json:
+        for direction in (direction for direction, one in result.directions.items() if one.version):
+            print(f"\nThe {direction} champion, on generated sentences:")
+            for source, translation in zip(SAMPLES, api.translate(direction, SAMPLES), strict=True):
+                print(f"  {source}\n    {translation}")
+        program = Path(sys.executable).with_name("nmtsweep")
+        print(f"\nOpen the Prefect and MLflow UIs:  {program} up")
+        print(f"Write the report:                 {program} report demo")
+
+
+def sweep(arguments: Namespace) -> None:
+    if not arguments.dry_run:
+        return _show_sweep(arguments, api.sweep(arguments.file, arguments.settings))
+    plan = api.plan(arguments.file, arguments.settings)
+    budget = " or ".join(f"{limit:g} {unit}" for unit, limit in plan["budget"].items() if limit)
+    rows = [(direction, budget, ", ".join(one["train"])) for direction, one in plan["directions"].items()]
+    searched = f"Searched: {', '.join(plan['searched']) or 'nothing'}"
+    return _show(arguments, plan, f"{_table(['direction', 'budget', 'source text'], rows)}\n\n{searched}")
+
+
+def up(arguments: Namespace) -> None:
+    api.up(arguments.prefect_port, arguments.mlflow_port)
+
+
+def schedule(arguments: Namespace) -> None:
+    deployment = api.schedule(arguments.file, arguments.cron, arguments.settings)
+    when = f"at {arguments.cron}" if arguments.cron else "when started in the Prefect UI"
+    _show(
+        arguments, {"deployment": deployment}, f"Registered. It runs {when}, while `nmtsweep up` is running."
+    )
+
+
+def champions(arguments: Namespace) -> None:
+    serving = api.champions()
+    rows = [
+        (direction, one.version, one.gate_bleu, one.sweep, f"{one.since.astimezone():%F %H:%M}", one.uri)
+        for direction, one in serving.items()
+    ]
+    columns = ["direction", "version", "gate BLEU", "sweep", "promoted", "model"]
+    _show(arguments, serving, _table(columns, rows) if rows else "No direction has a champion yet.")
+
+
+def history(arguments: Namespace) -> None:
+    decisions = api.history(arguments.direction)
+    rows = [
+        (f"{one.time.astimezone():%F %H:%M}", one.sweep, one.action, one.version, one.reason)
+        for one in decisions
+    ]
+    _show(arguments, decisions, _table(["time", "sweep", "decision", "champion", "why"], rows))
+
+
+def promote(arguments: Namespace) -> None:
+    _show_decision(
+        arguments, api.promote(arguments.direction, arguments.model, arguments.data, arguments.settings)
+    )
+
+
+def rollback(arguments: Namespace) -> None:
+    _show_decision(arguments, api.rollback(arguments.direction))
+
+
+def report(arguments: Namespace) -> None:
+    path = api.report(arguments.sweep, arguments.output)
+    _show(arguments, {"output": path}, str(path))
+
+
+def train(arguments: Namespace) -> None:
+    trained = api.train(
+        arguments.direction, arguments.train, arguments.dev, arguments.output, arguments.settings
+    )
+    _show(
+        arguments,
+        trained,
+        f"{trained.output}: {trained.dev_bleu:.2f} BLEU on dev",
+    )
+
+
+def translate(arguments: Namespace) -> None:
+    from nmt_core.data.lines import file_lines, stream_lines
+    from nmt_core.files import staged
+
+    translator = api.load(arguments.model, arguments.direction, arguments.settings)
+    if arguments.input:
+        translations: Iterable[str] = translator.stream(file_lines(Path(arguments.input), arguments.input))
+    elif sys.stdin.isatty():  # answer each line as it is typed
+        translations = (translator.translate([line])[0] for line in sys.stdin)
+    else:
+        translations = translator.stream(stream_lines(sys.stdin.buffer, "standard input"))
+    with ExitStack() as stack:
+        output = sys.stdout.buffer
+        if arguments.output:
+            path = Path(arguments.output).resolve()
+            # A file is replaced only once it is whole, so it may be the input too. A device cannot be replaced.
+            draft = path if path.exists() and not path.is_file() else stack.enter_context(staged(path))
+            output = stack.enter_context(draft.open("wb"))
+        for translation in translations:
+            output.write(f"{translation}\n".encode())
+            output.flush()
+
+
+def evaluate(arguments: Namespace) -> None:
+    scores = api.evaluate(arguments.model, arguments.data, arguments.direction, arguments.settings)
+    text = f"BLEU {scores.bleu:.2f}  {scores.bleu_signature}\nchrF {scores.chrf:.2f}  {scores.chrf_signature}"
+    _show(arguments, scores.model_dump(exclude={"translations"}), text)
+
+
+def export(arguments: Namespace) -> None:
+    folder = api.export(arguments.model, arguments.output, arguments.settings)
+    _show(arguments, {"output": folder}, str(folder))
+
+
+def gc(arguments: Namespace) -> None:
+    garbage = api.gc()
+    total = f"{sum(model.megabytes for model in garbage):.1f} MB in {len(garbage)} models"
+    if garbage and not arguments.json:
+        print(
+            _table(["sweep", "run", "MB"], [(model.sweep, model.run, model.megabytes) for model in garbage])
+        )
+    asks = sys.stdin.isatty() and not arguments.json
+    if garbage and (arguments.yes or (asks and input(f"Free {total}? [y/N] ").lower().startswith("y"))):
+        _show(arguments, {"freed": True, "models": api.gc(garbage)}, f"Freed {total}.")
+    else:
+        text = f"Nothing was removed. --yes frees {total}." if garbage else "There is nothing to free."
+        _show(arguments, {"freed": False, "models": garbage}, text)
+
+
+def _show_sweep(arguments: Namespace, result: SweepResult) -> None:
+    failed = [one for one in result.directions.values() if one.error]
+    if arguments.json or len(failed) < len(result.directions):
+        rows = [
+            (
+                direction,
+                one.trials.ended,
+                one.dev_bleu,
+                one.test_bleu,
+                "yes" if one.promoted else "no",
+                one.version,
+                one.reason,
+            )
+            for direction, one in result.directions.items()
+        ]
+        columns = ["direction", "trials", "dev BLEU", "test BLEU", "promoted", "champion", "why"]
+        brief = result.model_dump(
+            exclude={"directions": {"__all__": {"findings": {"differences", "differs_from"}}}}
+        )
+        _show(arguments, brief, _table(columns, rows))
+    if failed:
+        names = ", ".join(direction for direction, one in result.directions.items() if one.error)
+        kind = InputError if all(one.error == "input" for one in failed) else RunError
+        raise kind(f"{names} failed: {failed[0].reason}")
+
+
+def _show_decision(arguments: Namespace, decision: Decision) -> None:
+    champion = f"The champion is version {decision.version}." if decision.version else "There is no champion."
+    _show(arguments, decision, f"{decision.direction}: {decision.action}: {decision.reason}. {champion}")
+
+
+def _show(arguments: Namespace, result: object, text: str) -> None:
+    from pydantic_core import to_json
+
+    print(to_json(result).decode() if arguments.json else text)
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    from tabulate import tabulate
+
+    return tabulate(rows, columns, floatfmt=".2f", missingval="-")

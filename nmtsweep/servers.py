@@ -1,0 +1,63 @@
+"""The processes that `nmtsweep.services` starts."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from nmtsweep.password_gate import PasswordGate
+from tasks.processes import follow_parent
+from tasks.workspace import Workspace
+
+_SECONDS_TO_STOP = 8
+
+
+def prefect_app(private: bool) -> ASGIApp:
+    """Prefect checks the password itself. A private server records runs, and has no UI or scheduler."""
+    from prefect.server.api.server import create_app
+
+    return create_app(ephemeral=private, final=True)
+
+
+def mlflow_app() -> ASGIApp:
+    from mlflow.server import constants
+
+    from tasks.tracking import tracking_in
+
+    workspace = Workspace.open()
+    tracking = tracking_in(workspace)
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = tracking.uri
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = tracking.artifact_root
+    from mlflow.server.fastapi_app import create_fastapi_app
+
+    return PasswordGate(create_fastapi_app(), workspace.login)
+
+
+async def work() -> None:
+    from prefect.workers.process import ProcessWorker
+
+    from flows.deployments import POOL
+
+    await ProcessWorker(work_pool_name=POOL, name=socket.gethostname()).start()
+
+
+def stop_soon() -> None:
+    signal.alarm(_SECONDS_TO_STOP)  # which ends the process, should a graceful stop hang
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(kind: str, descriptor: str = "") -> None:
+    follow_parent(stop_soon)
+    if kind == "worker":
+        return asyncio.run(work())
+    app = mlflow_app() if kind == "mlflow" else prefect_app(private=kind == "prefect-private")
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
+    return uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

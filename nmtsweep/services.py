@@ -1,0 +1,220 @@
+"""Starting and stopping Prefect, MLflow and the worker on this machine."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from nmt_core.errors import InputError, RunError
+from nmt_core.files import staged
+from tasks.processes import start_child, stop_child
+from tasks.sqlite import database_url
+from tasks.workspace import BASE_FOLDER, USER, Workspace
+
+_SECONDS_TO_START = 180
+_SECONDS_TO_STOP = 10
+
+
+class _Service:
+    """A process of `nmtsweep.servers`, on a socket that is bound here, so a taken port shows at once."""
+
+    def __init__(self, workspace: Workspace, kind: str, listener: socket.socket | None, prefect: str) -> None:
+        self.kind, self._log = kind, workspace.home / "logs" / f"{kind}.log"
+        self.url = _address(listener) if listener else ""
+        self._log.parent.mkdir(exist_ok=True)
+        descriptors = [listener.fileno()] if listener else []
+        with self._log.open("ab") as log:
+            self._process = start_child(
+                "nmtsweep.servers",
+                kind,
+                *descriptors,
+                pass_fds=descriptors,
+                cwd=workspace.home,
+                env=_environment(workspace, prefect),
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+        if listener:
+            listener.close()
+
+    def require_alive(self) -> None:
+        if self._process.poll() is not None:
+            raise RunError(f"{self.kind} stopped. Its log is {self._log}.")
+
+    def wait_until_answering(self, path: str) -> None:
+        deadline = time.monotonic() + _SECONDS_TO_START
+        while time.monotonic() < deadline:
+            self.require_alive()
+            with suppress(httpx.TransportError):
+                httpx.get(self.url + path, timeout=5, trust_env=False)
+                return
+            time.sleep(0.1)
+        raise RunError(f"{self.kind} did not start in {_SECONDS_TO_START} s. Its log is {self._log}.")
+
+    def close(self) -> None:
+        stop_child(self._process, _SECONDS_TO_STOP)
+
+
+@contextmanager
+def prefect_server(workspace: Workspace) -> Iterator[None]:
+    """Point Prefect at the server of `nmtsweep up`, or else at one that lasts as long as this block."""
+    with running_prefect() as is_up, ExitStack() as stack:
+        if not is_up:
+            server = _start_prefect(workspace, "prefect-private", _listen(0), stack)
+            stack.enter_context(_client_of(workspace, server.url))
+        yield
+
+
+@contextmanager
+def running_prefect() -> Iterator[bool]:
+    """Point Prefect at the server of `nmtsweep up`, and yield whether there is one."""
+    if Workspace.locate().exists() and (services := Workspace.open().services()):
+        with _client_of(Workspace.open(), services["prefect"]):
+            yield True
+    else:
+        yield False
+
+
+def run_services(workspace: Workspace, prefect_port: int, mlflow_port: int) -> None:
+    with workspace.try_lock("up", seconds=1) as free, ExitStack() as stack:
+        if not free:
+            raise InputError(f"`nmtsweep up` is already running for {workspace.home}.")
+        workspace.services_file.unlink(missing_ok=True)
+        stack.callback(workspace.services_file.unlink, missing_ok=True)
+        prefect_socket = stack.enter_context(_listen(prefect_port, "--prefect-port"))
+        mlflow_socket = stack.enter_context(_listen(mlflow_port, "--mlflow-port"))
+        print("Starting Prefect, MLflow and a worker...", file=sys.stderr)
+        mlflow = _Service(workspace, "mlflow", mlflow_socket, _address(prefect_socket))
+        stack.callback(mlflow.close)
+        prefect = _start_prefect(workspace, "prefect", prefect_socket, stack)
+        stack.enter_context(_client_of(workspace, prefect.url))
+        from flows.deployments import register_deployments
+        from tasks.sweep_run import settle_abandoned
+
+        register_deployments()
+        stack.callback(settle_abandoned, workspace)
+        worker = _Service(workspace, "worker", None, prefect.url)
+        stack.callback(worker.close)
+        mlflow.wait_until_answering("/health")
+        with staged(workspace.services_file) as draft:
+            draft.write_text(json.dumps({"prefect": prefect.url, "mlflow": mlflow.url}))
+        print(
+            f"Prefect  {prefect.url}/deployments\n"
+            f"MLflow   {mlflow.url}/#/experiments?workflowType=machine_learning\n"
+            f"The password is in {workspace.password_file}\n"
+            f"Log in to Prefect with {USER}:PASSWORD, and to MLflow as {USER} with the password.\n"
+            "Ctrl-C stops everything.",
+            flush=True,
+        )
+        with suppress(KeyboardInterrupt):
+            while True:
+                for service in (prefect, mlflow, worker):
+                    service.require_alive()
+                _settle_if_possible(workspace)
+                time.sleep(1)
+
+
+def _settle_if_possible(workspace: Workspace) -> None:
+    """A full disk or a busy store is no reason to stop serving. The next round tries again."""
+    from tasks.sweep_run import settle_abandoned
+
+    try:
+        settle_abandoned(workspace)
+    except Exception as error:
+        print(f"Could not tidy up after a stopped sweep ({error}). Trying again.", file=sys.stderr)
+        time.sleep(_SECONDS_TO_STOP)
+
+
+def _start_prefect(workspace: Workspace, kind: str, listener: socket.socket, stack: ExitStack) -> _Service:
+    migrated = workspace.prefect_home / "migrated"
+    with workspace.lock("prefect"):
+        if not migrated.exists():  # a first start that was killed leaves a database that cannot be migrated
+            shutil.rmtree(workspace.prefect_home, ignore_errors=True)
+            workspace.prefect_home.mkdir()
+        server = _Service(workspace, kind, listener, _address(listener))
+        stack.callback(server.close)
+        _get_ready(workspace)
+        server.wait_until_answering("/api/health")
+        migrated.touch()
+    return server
+
+
+def _get_ready(workspace: Workspace) -> None:
+    """Do this process's own slow imports and migrations while the server does its."""
+    import flows.sweep  # noqa: F401
+    from tasks.studies import studies_in
+    from tasks.tracking import tracking_in
+
+    tracking_in(workspace)
+    studies_in(workspace)
+
+
+@contextmanager
+def _client_of(workspace: Workspace, url: str) -> Iterator[None]:
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+    from prefect.settings import temporary_settings
+
+    os.environ["no_proxy"] = _no_proxy()
+    with temporary_settings({"api.url": f"{url}/api", "api.auth_string": workspace.login, "api.key": None}):
+        try:
+            yield
+        finally:
+            EventsWorker.drain_all(timeout=_SECONDS_TO_STOP)
+            APILogWorker.drain_all(timeout=_SECONDS_TO_STOP)
+
+
+def _no_proxy() -> str:
+    """A proxy could not reach our servers, and must not see the password."""
+    hosts = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")).split(",")
+    return ",".join(dict.fromkeys([*filter(None, hosts), "127.0.0.1"]))
+
+
+def _environment(workspace: Workspace, prefect: str) -> dict[str, str]:
+    """Ours alone: a user's own Prefect or MLflow settings would send runs elsewhere."""
+    inherited = {
+        key: value for key, value in os.environ.items() if not key.startswith(("PREFECT_", "MLFLOW_"))
+    }
+    return inherited | {
+        "no_proxy": _no_proxy(),
+        "NMTSWEEP_HOME": str(workspace.home),
+        BASE_FOLDER: str(Path.cwd()),
+        "PREFECT_HOME": str(workspace.prefect_home),
+        "PREFECT_API_URL": f"{prefect}/api",
+        "PREFECT_API_AUTH_STRING": workspace.login,
+        "PREFECT_SERVER_API_AUTH_STRING": workspace.login,
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": database_url(
+            workspace.prefect_home / "prefect.db", "sqlite+aiosqlite"
+        ),
+        "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": prefect,
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(workspace.prefect_home / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1",
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
+        "PREFECT_WORKER_QUERY_SECONDS": "1",
+        "PREFECT_WORKER_PREFETCH_SECONDS": "1",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    }
+
+
+def _listen(port: int, option: str = "") -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "no such port"
+        raise InputError(f"port {port} is not free to use ({cause}). Choose another with {option}.") from None
+
+
+def _address(listener: socket.socket) -> str:
+    return f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -1,0 +1,71 @@
+"""`nmtsweep train`: one model, with a progress bar and no servers."""
+
+import sys
+from pathlib import Path
+
+from pydantic import BaseModel
+from tqdm import tqdm
+
+from nmt_core.bundle import require_vacant
+from nmt_core.config import DataConfig, RunConfig
+from nmt_core.data.direction import Direction
+from nmt_core.data.prepared import Sources, prepare
+from nmt_core.files import remove
+from nmt_core.runtime.devices import describe, open_device
+from nmt_core.schema import Settings
+from nmt_core.sizing import Sizing
+from nmt_core.training.progress import Progress
+from nmt_core.training.trainer import Trainer
+from tasks.commands import evaluate_bundle, split_off
+from tasks.workspace import Workspace
+
+
+class Trained(BaseModel):
+    output: Path
+    dev_bleu: float
+    dev_chrf: float
+    updates: int
+    seconds: float
+    tokens_per_second: float
+
+
+def train_one(
+    direction: str, train: str | list[str], dev: str | None, output: Path, settings: Settings
+) -> Trained:
+    reading, settings = split_off("data", settings)
+    data = DataConfig.parse({"train": train, "dev": dev, **reading}, "data")
+    asked, device = RunConfig.parse(settings), open_device()
+    require_vacant(output)
+    cache = Workspace.open().cache
+    prepared = prepare(Sources.locate(data, Direction.parse(direction), cache), cache, needs=["dev"])
+    print(f"{direction}: {prepared.summary.describe()}", file=sys.stderr)
+    config = Sizing(prepared.summary, describe(device), asked.train.max_seconds).configure(settings)
+
+    checkpoint = output.absolute().with_name(f"{output.absolute().name}.checkpoint")
+    trainer = Trainer(prepared, config, checkpoint)
+    told = len(trainer.progress.validations)
+    with tqdm(
+        total=1, bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}", leave=False, disable=None
+    ) as bar:
+
+        def show(progress: Progress) -> bool:
+            nonlocal told
+            bar.update(progress.fraction - bar.n)
+            for validation in progress.validations[told:]:
+                scores = f"dev loss {validation.dev_loss:.3f}, greedy BLEU {validation.dev_bleu:.1f}"
+                bar.write(f"update {validation.updates}: {scores}", file=sys.stderr)
+            told = len(progress.validations)
+            return True
+
+        trainer.run(show)
+    bundle, progress = trainer.write_bundle(output), trainer.progress
+    remove(checkpoint)
+    scores = evaluate_bundle(bundle, list(prepared.pairs("dev")))
+    return Trained(
+        output=output,
+        dev_bleu=scores.bleu,
+        dev_chrf=scores.chrf,
+        updates=progress.updates,
+        seconds=progress.seconds,
+        tokens_per_second=progress.tokens_per_second,
+    )

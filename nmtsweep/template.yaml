@@ -1,0 +1,31 @@
+# Run with: nmtsweep sweep sweep.yaml
+# Only name, directions and data.train are needed. Relative paths start at this file's folder.
+
+name: my-sweep                      # the same name again resumes or extends the sweep
+directions: [en-de, de-en]          # source-target, or patterns over the files found: "en-*"
+
+data:                               # line-aligned files or URLs, plain or .gz, .xz, .bz2
+  train: corpus/train.{lang}        # {lang} is each side's code; a list joins several corpora
+  # dev: corpus/dev.{lang}          # trials are chosen on it; held out of train if absent
+  # gate: corpus/gate.{lang}        # promotion is decided on it; held out of train if absent
+  # test: corpus/test.{lang}        # only ever reported
+
+budget:                             # for each direction; whichever ends first
+  trials: 24
+  minutes: 30
+
+space: default                      # default, transformer, lstm, a file, or written in place:
+# space:
+#   model.architecture: [transformer, lstm]
+#   train.learning_rate: {low: 1e-3, high: 2e-2, log: true}
+#   lstm:
+#     model.attention: [dot, additive]
+#   ensemble.size: [1, 2, 4]
+
+# fixed:                            # settings taken out of the search
+#   train.max_updates: 2000
+
+# promotion:                        # what a model must show to replace the champion
+#   min_gain: 0.3
+#   significance: 0.05
+#   max_latency_ms: 50

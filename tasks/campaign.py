@@ -1,0 +1,129 @@
+"""One direction of one sweep on one version of its data: all that its tasks share."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from nmt_core.bundle import Bundle
+from nmt_core.config import DecodeConfig, RunConfig
+from nmt_core.data.downloads import without_secrets
+from nmt_core.data.prepared import Prepared
+from nmt_core.evaluation import Evaluation
+from nmt_core.schema import Settings
+from nmt_core.sizing import Sizing
+from tasks.budget import Timetable
+from tasks.studies import best_first, studies_in, trials
+from tasks.sweep_run import SweepRun
+from tasks.tracking import Record, tracking_in
+
+DEFAULT_ROLE = "default"
+_LENGTH_SETTINGS = {"train.max_updates", "train.max_epochs"}
+
+
+class Campaign:
+    def __init__(self, run: SweepRun, prepared: Prepared, started: float) -> None:
+        workspace, config, spaces = run.workspace, run.config, run.spaces
+        self.workspace, self.config, self.spaces, self.lanes = workspace, config, spaces, run.lanes
+        self.prepared, self._started = prepared, started
+        self.require_not_cancelled = run.require_not_cancelled
+        self.tracking, self.studies = tracking_in(workspace), studies_in(workspace)
+        self.direction = prepared.summary.direction
+        self._family = f"{config.name}/{self.direction}/"
+        self._same_data = f"{self._family}{prepared.summary.digest}/"
+        self.name = f"{self._same_data}{spaces.train.digest}"
+        self.study = self.studies.open(f"{self.name}/train")
+        self.scratch = (
+            workspace.scratch(config.name) / str(self.direction) / self.name.removeprefix(self._family)
+        )
+        self.record = run.record.start_child(
+            str(self.direction), "direction", self.name, direction=str(self.direction)
+        )
+        self.running: dict[int, float] = {}
+        """How far along each trial in progress is."""
+
+    @cached_property
+    def timetable(self) -> Timetable:
+        useful_seconds = Sizing(self.prepared.summary, self.lanes.hardware).useful_seconds
+        timetable = Timetable(self.config.budget, self.lanes.count, useful_seconds, self._started)
+        timetable.spent_before = sum(
+            trial.user_attrs.get("budget_seconds", 0) for trial in trials(self.study)
+        )
+        return timetable
+
+    @cached_property
+    def sizing(self) -> Sizing:
+        return Sizing(self.prepared.summary, self.lanes.hardware, self.timetable.trial_seconds)
+
+    def evaluate(self, bundles: Sequence[Bundle], decode: DecodeConfig, split: str) -> Evaluation:
+        return self.lanes.run("evaluate", bundles, decode, list(self.prepared.pairs(split)))
+
+    def log_dataset(self, record: Record) -> None:
+        record.log_dataset(self.prepared.summary, [*map(without_secrets, self.config.data.train)])
+
+    def configure(self, settings: Settings, number: int) -> RunConfig:
+        """A trial's config. A length that the user set is cut only where the budget ends."""
+        seconds = self.timetable.training_seconds_left
+        if seconds and not _LENGTH_SETTINGS.intersection(settings):
+            seconds = min(seconds, self.timetable.trial_seconds or seconds)
+        own = {
+            "train.seed": 1 + number,
+            "train.max_seconds": seconds,
+            "tokenizer.vocabulary_size": self._vocabulary,
+        }
+        return self.sizing.configure({**own, **settings})
+
+    @cached_property
+    def _vocabulary(self) -> int:
+        """One size for the whole study, even on another machine, so that its models can ensemble."""
+        earlier = (trial.user_attrs["config"] for trial in best_first(self.study))
+        return next((config["tokenizer.vocabulary_size"] for config in earlier), self.sizing.vocabulary)
+
+    @cached_property
+    def starters(self) -> dict[str, dict[str, Any]]:
+        """The first trials' params: the best on the latest other data if any, and the untuned default."""
+        space, defaults = self.spaces.train, self.sizing.defaults
+        starters = {DEFAULT_ROLE: space.nearest({}, defaults)[0]}
+        for study in reversed(self._other_studies(self._family)):
+            if not study.study_name.startswith(self._same_data) and (ranked := best_first(study)):
+                best = space.nearest(ranked[0].user_attrs["settings"], defaults)[0]
+                return starters if best in starters.values() else {"best so far": best, **starters}
+        return starters
+
+    def adopt_trials(self) -> int:
+        """Copy in the trials that this sweep ran on this data under another space, where they still fit."""
+        known = {trial.user_attrs.get("run_id") for trial in trials(self.study)}
+        adopted = 0
+        for study in self._other_studies(self._same_data):
+            for trial in trials(study, TrialState.COMPLETE, TrialState.PRUNED):
+                if trial.user_attrs["run_id"] not in known and (fitted := self._refitted(trial)):
+                    self.study.add_trial(fitted)
+                    known.add(trial.user_attrs["run_id"])
+                    self.timetable.spent_before += trial.user_attrs["budget_seconds"]
+                    adopted += 1
+        return adopted
+
+    def _refitted(self, trial: FrozenTrial) -> FrozenTrial | None:
+        space, config = self.spaces.train, trial.user_attrs["config"]
+        own_sizing = Sizing(self.prepared.summary, self.lanes.hardware, trial.user_attrs["sized_for"])
+        params, settings = space.nearest(config, own_sizing.defaults)
+        would_be = own_sizing.configure(settings).flat()
+        if any(would_be.get(path) != config.get(path) for path in {*settings, *trial.user_attrs["settings"]}):
+            return None
+        attributes = dict(trial.user_attrs)
+        if params != space.nearest({}, own_sizing.defaults)[0]:
+            attributes.pop("role", None)
+        return optuna.trial.create_trial(
+            state=trial.state,
+            value=trial.value,
+            params=params,
+            distributions=space.distributions(params),
+            user_attrs=attributes,
+            intermediate_values=trial.intermediate_values,
+        )
+
+    def _other_studies(self, prefix: str) -> list[optuna.Study]:
+        names = [name for name in self.studies.names(prefix) if name.endswith("/train")]
+        return [self.studies.open(name) for name in names if name != self.study.study_name]

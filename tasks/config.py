@@ -1,0 +1,97 @@
+"""The sweep file. The Prefect form is made from the same types."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field
+
+from nmt_core.config import DataConfig, Strings
+from nmt_core.data.downloads import is_url
+from nmt_core.data.prepared import SPLITS
+from nmt_core.schema import Section, Settings, read_yaml
+
+
+class Budget(Section):
+    """For each direction; whichever limit is reached first ends it. With neither: 24 trials or 30 minutes."""
+
+    trials: int | None = Field(None, title="Trials", ge=1, le=1_000_000)
+    """How many models to train."""
+    minutes: float | None = Field(None, title="Minutes", gt=0)
+    """Time from preparation to promotion. Trials are sized to fit it."""
+
+    def or_usual(self) -> "Budget":
+        return self if self.trials or self.minutes else Budget(trials=24, minutes=30)
+
+
+class Promotion(Section):
+    """What a model must show on the gate set to become the champion."""
+
+    min_gain: float = Field(0.0, title="Minimum gain", ge=0)
+    """BLEU points by which it must beat the champion."""
+    significance: float = Field(0.05, title="Significance level", ge=0.002, le=1)
+    """The largest accepted chance of promoting a model that is no better."""
+    min_bleu: float = Field(0.0, title="BLEU floor", ge=0, le=100)
+    """What a direction's first champion must score. It must also beat copying the source."""
+    max_latency_ms: float | None = Field(None, title="Latency limit (ms)", gt=0)
+    """Median time to translate one sentence alone, on the machine that runs the sweep."""
+    max_megabytes: float | None = Field(None, title="Size limit (MB)", gt=0)
+    """Size of the model on disk."""
+    dry_run: bool = Field(False, title="Dry run")
+    """Decide and record, but leave the champion as it is."""
+
+    def excess(self, latency_ms: float, megabytes: float) -> dict[str, float]:
+        """How far over each limit a model is. Zero or less is within it."""
+        limits = {
+            "latency_ms": (latency_ms, self.max_latency_ms),
+            "megabytes": (megabytes, self.max_megabytes),
+        }
+        return {name: value - limit for name, (value, limit) in limits.items() if limit}
+
+
+def _is_a_name(name: str) -> str:
+    if not (name[:1].isalnum() and all(letter.isalnum() or letter in "-_. " for letter in name)):
+        raise ValueError("use letters, digits, spaces and - _ . and begin with a letter or a digit")
+    return name
+
+
+Name = Annotated[str, Field(max_length=60, coerce_numbers_to_str=True), AfterValidator(_is_a_name)]
+Directions = Annotated[Strings, Field(min_length=1)]
+
+
+class SweepConfig(Section):
+    name: Name
+    directions: Directions
+    data: DataConfig
+    space: str | dict[str, Any] = "default"
+    budget: Budget = Budget()
+    fixed: dict[str, Any] = Field(default_factory=dict)
+    promotion: Promotion = Promotion()
+
+    @classmethod
+    def read(cls, file: Path, settings: Settings) -> Self:
+        """Read a sweep file, with `settings` laid over it. A model's setting among them becomes fixed."""
+        written = {key: value for key, value in read_yaml(file).items() if value is not None}
+        of_models = {
+            key: value for key, value in settings.items() if key.partition(".")[0] in _MODEL_SECTIONS
+        }
+        others = {key: value for key, value in settings.items() if key not in of_models}
+        config = cls.parse(written | others, str(file))
+        return config.model_copy(update={"fixed": config.fixed | of_models}).anchored(file.absolute().parent)
+
+    def anchored(self, folder: Path) -> Self:
+        """With relative paths made to start at `folder`."""
+        config = self.with_locations(
+            lambda text: text if is_url(text) else str(folder / Path(text).expanduser())
+        )
+        if isinstance(self.space, str) and (file := folder / Path(self.space).expanduser()).is_file():
+            return config.model_copy(update={"space": str(file)})
+        return config
+
+    def with_locations(self, change: Callable[[str], str]) -> Self:
+        given = {split: change(location) for split in SPLITS[1:] if (location := getattr(self.data, split))}
+        data = self.data.model_copy(update={"train": [*map(change, self.data.train)], **given})
+        return self.model_copy(update={"data": data})
+
+
+_MODEL_SECTIONS = {"tokenizer", "model", "train", "decode", "ensemble"}

@@ -1,0 +1,85 @@
+"""The rule that decides whether a challenger becomes the champion."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from nmt_core.data.corpus import Pair
+from nmt_core.evaluation import Evaluation
+from nmt_core.metrics import Comparison, compare, score
+from tasks.config import Promotion
+
+FEWEST_SENTENCES = 10  # resampling fewer says nothing about chance
+
+
+class Evidence(BaseModel):
+    sentences: int
+    challenger_bleu: float
+    challenger_chrf: float
+    copy_bleu: float
+    """What the untranslated source scores."""
+    latency_ms: float
+    megabytes: float
+    bleu_signature: str
+    champion_bleu: float | None = None
+    comparison: Comparison | None = None
+
+
+def gather_evidence(
+    gate: Sequence[Pair],
+    language: str,
+    challenger: Evaluation,
+    megabytes: float,
+    champion: Evaluation | None,
+    policy: Promotion,
+) -> Evidence:
+    sources, references = zip(*gate, strict=True)
+    evidence = Evidence(
+        sentences=len(gate),
+        challenger_bleu=challenger.bleu,
+        challenger_chrf=challenger.chrf,
+        copy_bleu=score(sources, references, language).bleu,
+        latency_ms=challenger.latency_ms,
+        megabytes=megabytes,
+        bleu_signature=challenger.bleu_signature,
+    )
+    if champion:
+        evidence.champion_bleu = champion.bleu
+        evidence.comparison = compare(
+            challenger.translations, champion.translations, references, language, policy.significance
+        )
+    return evidence
+
+
+def judge(evidence: Evidence, policy: Promotion) -> tuple[bool, str]:
+    """Whether to promote, and why."""
+    bleu, comparison = evidence.challenger_bleu, evidence.comparison
+    for limit, excess in policy.excess(evidence.latency_ms, evidence.megabytes).items():
+        if excess > 0:
+            return (
+                False,
+                f"{limit} is {getattr(evidence, limit):.1f}, over promotion.max_{limit} by {excess:.1f}",
+            )
+    if comparison is None:
+        if bleu <= evidence.copy_bleu:
+            return (
+                False,
+                f"{bleu:.2f} BLEU is no better than copying the source ({evidence.copy_bleu:.2f})",
+            )
+        if bleu < policy.min_bleu:
+            return False, f"{bleu:.2f} BLEU on the gate is under the floor of {policy.min_bleu:g}"
+        return True, f"first champion, with {bleu:.2f} BLEU on the gate"
+
+    result = f"{bleu:.2f} BLEU on the gate against the champion's {evidence.champion_bleu:.2f}"
+    low, high = comparison.interval
+    test = f"p = {comparison.p_value:.3f}, gain {low:+.2f} to {high:+.2f}"
+    if comparison.gain <= 0:
+        return False, f"{result}: no gain"
+    if comparison.gain < policy.min_gain:
+        return False, f"{result}: the gain is under the minimum of {policy.min_gain:g}"
+    if evidence.sentences < FEWEST_SENTENCES:
+        return False, f"{result}: a gate of under {FEWEST_SENTENCES} sentences cannot show significance"
+    # sacreBLEU's p-value alone passes slightly more equal models than its level says.
+    if comparison.p_value >= policy.significance or low <= 0:
+        return False, f"{result}: not significant at {policy.significance:g} ({test})"
+    return True, f"{result}: a significant gain ({test})"

@@ -1,0 +1,59 @@
+"""What a sweep found."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from nmt_core.metrics import Comparison
+
+
+class Counts(BaseModel):
+    complete: int = 0
+    pruned: int = 0
+    failed: int = 0
+    running: int = 0
+
+    @property
+    def ended(self) -> int:
+        return self.complete + self.pruned + self.failed
+
+
+class Difference(BaseModel):
+    source: str
+    reference: str
+    challenger: str
+    other: str
+    chrf_gain: float
+
+
+class Findings(BaseModel):
+    """A challenger's scores, beside the untuned default's and the champion's."""
+
+    run_id: str
+    ensemble_size: int
+    dev_bleu: float
+    test_bleu: float | None
+    compared_on: Literal["test", "gate"]
+    default_bleu: float | None = None
+    tuning_gain: Comparison | None = None
+    differs_from: str | None = None
+    differences: list[Difference] = []
+
+
+class DirectionResult(BaseModel):
+    trials: Counts = Counts()
+    dev_bleu: float | None = None
+    test_bleu: float | None = None
+    promoted: bool = False
+    """Whether this sweep's best model is the champion."""
+    reason: str
+    version: int | None = None
+    """The champion's, whichever model that is."""
+    error: Literal["input", "failure"] | None = None
+    study: str | None = None
+    findings: Findings | None = None
+
+
+class SweepResult(BaseModel):
+    name: str
+    directions: dict[str, DirectionResult]

@@ -1,0 +1,81 @@
+"""Trial state in Optuna.
+
+A trial that was interrupted goes back to waiting, with its params, and the next `ask` hands it out again.
+"""
+
+from collections import Counter
+from functools import cache
+from typing import Any
+
+import optuna
+from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from nmt_core.files import value_digest
+from search_spaces.strategy import MarginPruner, sampler
+from tasks.results import Counts
+from tasks.sqlite import database_url, ensure_database
+from tasks.workspace import Workspace
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+class Studies:
+    def __init__(self, workspace: Workspace) -> None:
+        database = ensure_database(workspace, "optuna.db", lambda url: RDBStorage(url).engine.dispose())
+        self._storage = RDBStorage(database_url(database), engine_kwargs={"connect_args": {"timeout": 120}})
+
+    def open(self, name: str) -> optuna.Study:
+        """Optuna stores neither sampler nor pruner, and a fixed seed would repeat a study's first points."""
+        study = optuna.create_study(
+            storage=self._storage,
+            study_name=name,
+            direction="maximize",
+            load_if_exists=True,
+            pruner=MarginPruner(),
+        )
+        study.sampler = sampler(int(value_digest(name, len(trials(study)))[:8], 16))
+        return study
+
+    def names(self, prefix: str) -> list[str]:
+        """Oldest first."""
+        return [name for name in optuna.get_all_study_names(self._storage) if name.startswith(prefix)]
+
+    def requeue_running(self, name: str) -> None:
+        study_id = self._storage.get_study_id_from_name(name)
+        for trial in self._storage.get_all_trials(study_id, deepcopy=False, states=[TrialState.RUNNING]):
+            trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
+            self._storage.set_trial_state_values(trial_id, TrialState.WAITING)
+
+
+@cache
+def studies_in(workspace: Workspace) -> Studies:
+    return Studies(workspace)
+
+
+def trials(study: optuna.Study, *states: TrialState) -> list[FrozenTrial]:
+    return study.get_trials(deepcopy=False, states=states or None)
+
+
+def best_first(study: optuna.Study) -> list[FrozenTrial]:
+    return sorted(trials(study, TrialState.COMPLETE), key=lambda trial: -trial.values[0])
+
+
+def count(study: optuna.Study) -> Counts:
+    states = Counter(trial.state for trial in trials(study))
+    return Counts(
+        complete=states[TrialState.COMPLETE],
+        pruned=states[TrialState.PRUNED],
+        failed=states[TrialState.FAIL],
+        running=states[TrialState.RUNNING],
+    )
+
+
+def ask(study: optuna.Study, starters: dict[str, dict[str, Any]]) -> optuna.Trial:
+    """An interrupted trial, or else the first untried of the named `starters`, or else a sampled one."""
+    so_far = trials(study)
+    if not any(trial.state == TrialState.WAITING for trial in so_far):
+        tried = {trial.user_attrs.get("role") for trial in so_far}
+        if role := next((role for role in starters if role not in tried), None):
+            study.enqueue_trial(starters[role], user_attrs={"role": role})
+    return study.ask()

@@ -1,0 +1,150 @@
+"""A trial of the train study: one model, its record, and its score on dev."""
+
+import time
+from itertools import islice
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.logging import get_run_logger
+
+from nmt_core.bundle import Bundle
+from nmt_core.config import RunConfig
+from nmt_core.errors import InputError
+from nmt_core.evaluation import Evaluation
+from nmt_core.files import remove
+from nmt_core.training.progress import Progress
+from tasks.announcements import announce_failure, say
+from tasks.campaign import Campaign
+from tasks.lanes import JobError
+from tasks.studies import trials
+from tasks.tracking import Record
+
+CURVE = "curve/dev_bleu"
+_SAMPLE_TRANSLATIONS = 20
+
+
+class TrialFailedError(Exception):
+    """One trial failed, and the sweep goes on."""
+
+
+@task(name="trial", task_run_name="{campaign.direction} trial {trial.number}", cache_policy=NO_CACHE)
+def train_trial(campaign: Campaign, trial: optuna.Trial) -> None:
+    """Optuna is told last, so a trial that it calls finished has its whole record."""
+    began, attributes = time.monotonic(), trial.user_attrs
+    is_new = "config" not in attributes
+    config = _sample(campaign, trial) if is_new else RunConfig.parse(attributes["config"])
+    name, folder = f"{campaign.direction} trial {trial.number}", campaign.scratch / str(trial.number)
+    record = campaign.record.start_child(name, "train", f"{campaign.name}/{trial.number}", is_new)
+    record.log(params=config.flat(), tags={"trial": trial.number, "role": attributes.get("role", "sampled")})
+    campaign.log_dataset(record)
+    watcher = _Watcher(campaign, trial, record, is_new)
+    state, bleu, result = TrialState.PRUNED, None, {}
+    try:
+        progress, bundle = campaign.lanes.run("train", campaign.prepared, config, folder, on_report=watcher)
+        summary = f"pruned at {progress.fraction:.0%}"
+        if bundle:
+            result = _finish(campaign, record, bundle, progress)
+            state, bleu, summary = (
+                TrialState.COMPLETE,
+                result["dev_bleu"],
+                f"{result['dev_bleu']:.2f} dev BLEU",
+            )
+    except JobError as error:
+        campaign.workspace.require_room(error.cause)
+        get_run_logger().error(error.traceback)
+        state, summary = TrialState.FAIL, f"failed: {error}"
+        result = {"error": str(error), "bad_input": isinstance(error.cause, InputError)}
+    finally:
+        campaign.running.pop(trial.number, None)
+
+    record.log(tags={"state": state.name.lower(), "outcome": summary})
+    record.end("FAILED" if state == TrialState.FAIL else "FINISHED")
+    seconds = watcher.resumed_seconds + time.monotonic() - began
+    spent = {"run_id": record.id, "seconds": seconds, "budget_seconds": seconds / campaign.lanes.count}
+    for key, value in {**spent, "result": result}.items():
+        trial.set_user_attr(key, value)
+    campaign.study.tell(trial, bleu, state)
+    remove(folder)
+    say(f"{name}: {summary} ({describe(config)}; {seconds:.0f} s)")
+    if state == TrialState.FAIL:
+        announce_failure("trial", campaign.config.name, str(campaign.direction), result["error"])
+        raise TrialFailedError(result["error"])
+
+
+def describe(config: RunConfig) -> str:
+    model = config.model
+    return (
+        f"{model.architecture}, {model.attention} attention, width {model.width}, "
+        f"learning rate {config.train.learning_rate:.2g}"
+    )
+
+
+def _sample(campaign: Campaign, trial: optuna.Trial) -> RunConfig:
+    settings = campaign.spaces.train.sample(trial, campaign.sizing.defaults)
+    config = campaign.configure(settings, trial.number)
+    for key, value in {
+        "settings": settings,
+        "sized_for": campaign.sizing.seconds,
+        "config": config.flat(),
+    }.items():
+        trial.set_user_attr(key, value)
+    return config
+
+
+def log_dev_result(campaign: Campaign, record: Record, dev: Evaluation, megabytes: float) -> dict[str, Any]:
+    """Record how a model or an ensemble did on dev, and return the figures."""
+    figures = {
+        "sentences_per_second": dev.sentences_per_second,
+        "latency_ms": dev.latency_ms,
+        "megabytes": megabytes,
+    }
+    record.log_evaluation("dev", dev)
+    record.log(figures)
+    samples = islice(zip(campaign.prepared.pairs("dev"), dev.translations, strict=True), _SAMPLE_TRANSLATIONS)
+    record.log_table(
+        "samples.json", ["source", "reference", "translation"], [[*pair, line] for pair, line in samples]
+    )
+    return {"dev_bleu": dev.bleu, **figures}
+
+
+def _finish(campaign: Campaign, record: Record, bundle: Bundle, progress: Progress) -> dict[str, Any]:
+    dev = campaign.evaluate([bundle], bundle.manifest.decode, "dev")
+    provenance = bundle.manifest.members[0].provenance
+    record.log({key: value for key, value in provenance.items() if isinstance(value, int)})
+    record.log({"tokens_per_second": progress.tokens_per_second, "training_seconds": progress.seconds})
+    record.log_model(bundle)
+    return {**log_dev_result(campaign, record, dev, bundle.megabytes), "tokenizer": bundle.tokenizer_digest}
+
+
+class _Watcher:
+    """Answers the trainer's reports: logs the curves, and asks the pruner."""
+
+    def __init__(self, campaign: Campaign, trial: optuna.Trial, record: Record, is_new: bool) -> None:
+        self._campaign, self._trial, self._record = campaign, trial, record
+        self._logged = 0 if is_new else len(campaign.tracking.client.get_metric_history(record.id, CURVE))
+        self._reported = 0 if is_new else len(trials(campaign.study)[trial.number].intermediate_values)
+        self._first = True
+        self.resumed_seconds = 0.0
+
+    def __call__(self, progress: Progress) -> bool:
+        if self._first and progress.updates:
+            self.resumed_seconds = progress.seconds
+            say(
+                f"{self._campaign.direction} trial {self._trial.number}: resumed at update {progress.updates}"
+            )
+        self._first = False
+        self._campaign.running[self._trial.number] = progress.fraction
+        for validation in progress.validations[self._logged :]:
+            curves = validation.model_dump(exclude={"percent", "updates"})
+            self._record.log(
+                {f"curve/{key}": value for key, value in curves.items()}, step=validation.updates
+            )
+        self._logged = max(self._logged, len(progress.validations))
+        news = progress.validations[self._reported :]
+        self._reported += len(news)
+        for validation in news:
+            self._trial.report(validation.dev_bleu, validation.percent)
+        return not (news and self._trial.should_prune())

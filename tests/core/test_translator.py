@@ -1,0 +1,108 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nmt_core
+from nmt_core.bundle import Bundle
+from nmt_core.config import MAX_TOKENS, DataConfig, DecodeConfig, RunConfig
+from nmt_core.data.direction import Direction
+from nmt_core.data.prepared import Sources, prepare
+from nmt_core.data.tokenizer import EOS
+from nmt_core.errors import InputError
+from nmt_core.evaluation import evaluate
+from nmt_core.search.beam import beam_search
+from nmt_core.training.trainer import Trainer
+from tests.helpers import SMALL, random_model
+
+
+@pytest.fixture(scope="module")
+def translator(bundles):
+    return nmt_core.load(bundles["good"].folder, device="cpu")
+
+
+def test_a_trained_model_translates(translator, prepared):
+    assert translator.translate(["The man sees the house."]) == ["Der Mann sieht das Haus."]
+    assert evaluate(translator, prepared.pairs("test")).bleu > 40
+
+
+def test_blank_lines_stay_blank_and_in_place(translator):
+    lines = translator.translate(["The dog sees a house.", "", "  ", "The cat sees a book."])
+    assert [bool(line) for line in lines] == [True, False, False, True]
+
+
+def test_a_long_neighbour_changes_nothing(translator):
+    assert translator.translate(["A dog.", "the man sees " * 20])[0] == translator.translate(["A dog."])[0]
+
+
+@settings(max_examples=15)
+@given(st.lists(st.text(max_size=30), max_size=5))
+def test_there_is_one_line_out_for_each_line_in(translator, lines):
+    translations = translator.translate(lines)
+    assert len(translations) == len(lines)
+    assert all(len(translation.splitlines()) <= 1 for translation in translations)
+
+
+def test_a_line_too_long_for_the_model_is_cut_between_words_and_none_of_it_lost(translator, monkeypatch):
+    def echo(segments):
+        assert len(segments) > 1 and max(map(len, segments)) <= MAX_TOKENS
+        return [translator.tokenizer.decode(segment) for segment in segments]
+
+    monkeypatch.setattr(translator, "_search", echo)
+    line = " ".join(f"word{number}" for number in range(400))
+    assert translator.translate([line]) == [line]
+
+
+def test_a_model_eager_to_end_still_says_something():
+    model = random_model("transformer multihead")
+    plain = model.log_probs
+    model.log_probs = lambda features: (plain(features) + 30 * (torch.arange(64) == EOS)).log_softmax(-1)
+    (found,) = beam_search(model, torch.tensor([[5, 6, EOS]]), DecodeConfig())
+    assert found.tokens
+
+
+def test_an_ensemble_of_mixed_architectures_is_a_bundle_like_any_other(bundles, prepared, tmp_path):
+    Bundle.combine(tmp_path / "both", [bundles["fair"], bundles["good"]], DecodeConfig(beam_size=2))
+    ensemble = nmt_core.load(shutil.move(tmp_path / "both", tmp_path / "moved"))
+    assert ensemble.config.beam_size == 2
+    assert [type(member).__name__ for member in ensemble.decoder.members] == ["Transformer", "Lstm"]
+    fair = nmt_core.load(bundles["fair"].folder)
+    assert evaluate(ensemble, prepared.pairs("dev")).bleu > evaluate(fair, prepared.pairs("dev")).bleu
+
+
+def test_vocabularies_of_one_size_and_different_pieces_are_never_ensembled(bundles, corpus, tmp_path):
+    sources = Sources.locate(DataConfig(train=f"{corpus}/generated-train.{{lang}}"), Direction("en", "de"), tmp_path)
+    trainer = Trainer(prepare(sources, tmp_path), RunConfig.parse(SMALL), tmp_path / "checkpoint")
+    other, good = trainer.write_bundle(tmp_path / "other"), bundles["good"]
+    assert len(trainer.tokenizer) == good.manifest.members[0].provenance["vocabulary_size"]
+    with pytest.raises(InputError, match="share a direction and a tokenizer"):
+        Bundle.combine(tmp_path / "both", [good, other], DecodeConfig())
+
+
+def test_damaged_and_newer_bundles_are_refused(bundles, tmp_path):
+    copy = Bundle.combine(tmp_path / "copy", [bundles["weak"]], DecodeConfig())
+    weights = copy.folder / copy.names[1]
+    weights.write_bytes(weights.read_bytes()[:-1] + b"x")
+    with pytest.raises(InputError, match=r"weights\.safetensors is missing or damaged"):
+        nmt_core.load(copy.folder)
+    (copy.folder / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="bundle format 99"):
+        nmt_core.load(copy.folder)
+
+
+def test_a_folder_with_files_is_never_overwritten(bundles, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="never overwritten"):
+        Bundle.combine(tmp_path, [bundles["weak"]], DecodeConfig())
+
+
+def test_loading_imports_no_orchestration(bundles):
+    script = f"import sys, nmt_core; nmt_core.load({str(bundles['weak'].folder)!r}); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "torch" in modules
+    assert not {"prefect", "mlflow", "optuna"} & set(modules)
