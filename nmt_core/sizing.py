@@ -78,13 +78,13 @@ class Sizing:
         epochs = self._affordable_tokens(scale) / self._corpus_tokens
         rdrop = epochs >= _RDROP_EPOCHS and bool(self.hardware.gpus)
         epochs = min(epochs / (1 + rdrop), 60)
-        # About a thousand updates in a short run, in batches no larger than the device needs to be busy.
-        batch = 2 ** round(math.log2(epochs * self._corpus_tokens / 1000))
+        # About 1,500 updates in a short run, in batches no larger than the device needs to be busy.
+        batch = 2 ** round(math.log2(epochs * self._corpus_tokens / 1500))
         fitted: dict[str, Any] = {
             "tokenizer.vocabulary_size": self.vocabulary,
             "model.architecture": architecture,
             "train.learning_rate": round(RunConfig().train.learning_rate * math.sqrt(128 / scale.width), 4),
-            "train.dropout": round(float(np.interp(epochs, [3, 10, 25, 60], [0.04, 0.1, 0.2, 0.3])), 2),
+            "train.dropout": round(float(np.interp(epochs, [3, 10, 25, 60], [0.04, 0.07, 0.16, 0.3])), 2),
             "train.rdrop": 1.5 if rdrop else 0.0,
             "train.batch_tokens": int(np.clip(batch, 512, 4096 if self.hardware.gpus else 2048)),
             "train.max_epochs": 60 if self.seconds else max(3, round(epochs)),

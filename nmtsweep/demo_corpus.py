@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from nmt_core.files import staged
 
 T = TypeVar("T")
-SIZES = {"train": 3000, "dev": 200, "gate": 200, "test": 200}
+SIZES = {"train": 500, "dev": 200, "gate": 200, "test": 200}
 SAMPLES = [
     "The old women have not seen the small dog.",
     "Today a teacher buys the red flowers for the children.",

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -109,13 +110,16 @@ class Tracking:
 
     def bundle(self, uri: str) -> Bundle:
         """The bundle inside the MLflow model at a runs:/ or models:/ URI."""
-        from mlflow.artifacts import download_artifacts
-
         try:
-            folder = download_artifacts(uri, tracking_uri=self.uri, registry_uri=self.uri)
-        except (MlflowException, OSError) as error:
-            raise InputError(f"{uri}: MLflow has no such model in {self.workspace.home} ({error})") from None
-        return _bundle_in(Path(folder))
+            if run := re.fullmatch(rf"runs:/(\w+)/{MODEL}/?", uri):
+                return self.record(run[1]).bundle()
+            if aliased := re.fullmatch(r"models:/([^/@]+)@([^/]+)", uri):
+                return _bundle_in(_path_of(self.client.get_model_version_by_alias(*aliased.groups()).source))
+            if numbered := re.fullmatch(r"models:/([^/@]+)/(\d+)", uri):
+                return _bundle_in(_path_of(self.client.get_model_version(*numbered.groups()).source))
+        except MlflowException as error:
+            raise InputError(f"{uri} is not in the workspace {self.workspace.home}: {error}") from None
+        raise InputError(f"{uri}: write models:/NAME/VERSION, models:/NAME@ALIAS or runs:/RUN_ID/{MODEL}.")
 
     def link(self, route: str) -> str:
         """An address in MLflow's UI. Without the query, it opens on its view for generative AI."""
@@ -134,7 +138,7 @@ class Record:
     def __init__(self, tracking: Tracking, run: Run) -> None:
         self._tracking, self._client, self.run = tracking, tracking.client, run
         self.id: str = run.info.run_id
-        self.folder = Path(unquote(urlsplit(run.info.artifact_uri).path))
+        self.folder = _path_of(run.info.artifact_uri)
         self._writer = ThreadPoolExecutor(1)
         self._writes: list[Future[Any]] = []
 
@@ -228,7 +232,13 @@ class Record:
         self._writes.append(self._writer.submit(patiently, write, self.id, *arguments))
 
 
+def _path_of(artifact_uri: str | None) -> Path:
+    return Path(unquote(urlsplit(artifact_uri or "").path))
+
+
 def _bundle_in(model: Path) -> Bundle:
+    if not model.exists():
+        raise InputError(f"there is no model at {model}: its run was pruned or failed, or gc freed it.")
     return Bundle.open(next(model.glob(f"data/*/{MANIFEST}"), model / MANIFEST).parent)
 
 
