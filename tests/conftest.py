@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -53,3 +55,16 @@ def bundles(prepared, tmp_path_factory):
         trainer.run()
         made[name] = trainer.write_bundle(folder / name)
     return made
+
+
+@pytest.fixture(scope="session")
+def blank_workspace(tmp_path_factory):
+    """A workspace to copy, whose three databases are migrated and empty."""
+    home = tmp_path_factory.mktemp("blank") / "workspace"
+    script = (
+        "from nmtsweep.services import prefect_server\n"
+        "from tasks.workspace import Workspace\n"
+        "with prefect_server(Workspace.open()): pass"
+    )
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"NMTSWEEP_HOME": str(home)}, check=True)
+    return home

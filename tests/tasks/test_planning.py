@@ -1,0 +1,58 @@
+import re
+import time
+
+import pytest
+
+import nmtsweep
+from nmt_core.schema import flatten
+from tasks.budget import Timetable
+from tasks.config import Budget, SweepConfig
+from tests.helpers import write_sides
+
+
+def directions(folder, train, patterns):
+    (folder / "sweep.yaml").write_text(f"name: test\ndirections: {patterns}\ndata:\n  train: {train}")
+    return list(nmtsweep.plan(folder / "sweep.yaml")["directions"])
+
+
+def test_patterns_cover_the_languages_found(tmp_path):
+    write_sides(tmp_path, "c", en="a", no="b", pt_BR="c")
+    assert directions(tmp_path, "c.{lang}", '["en-*", no-en, en-no]') == ["en-no", "en-pt_BR", "no-en"]
+    assert len(directions(tmp_path, "c.{lang}", '["*-*"]')) == 6
+
+
+def test_patterns_cover_only_the_pairs_found(tmp_path):
+    write_sides(tmp_path, "c.en-de", en="a", de="b")
+    write_sides(tmp_path, "c.fr-en", en="a", fr="b")
+    assert directions(tmp_path, "c.{pair}.{lang}", '["*-*"]') == ["de-en", "en-de", "en-fr", "fr-en"]
+
+
+def test_the_template_is_a_valid_sweep_with_every_comment_switched_on(tmp_path):
+    file = nmtsweep.init(tmp_path / "new")
+    (file.parent / "corpus").mkdir()
+    for split in ("train", "dev", "gate", "test"):
+        write_sides(file.parent / "corpus", split, en="a", de="b")
+    assert list(nmtsweep.plan(file)["directions"]) == ["en-de", "de-en"]
+    body = file.read_text().partition("\n\n")[2].replace("space: default", "")
+    file.write_text(re.sub(r"(?m)^( {0,2})# ", r"\1", body))
+    assert "ensemble.size" in nmtsweep.plan(file)["searched"]
+
+
+def test_set_reaches_into_the_file_and_a_model_setting_becomes_fixed(tmp_path):
+    (tmp_path / "s.yaml").write_text("name: 2027\ndirections: en-de\ndata: {train: c}\nbudget: {minutes: 3}\nfixed: {train: {seed: 1}}")
+    settings = {"budget.trials": 2, "train.dropout": 0, "fixed.train.seed": 7}
+    config = SweepConfig.read(tmp_path / "s.yaml", settings)
+    assert (config.name, config.budget) == ("2027", Budget(trials=2, minutes=3))
+    assert flatten(config.fixed) == {"train.seed": 7, "train.dropout": 0}
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 8])
+@pytest.mark.parametrize("useful_seconds", [1, 100, 10**6])
+def test_several_trials_fit_any_time_limit(lanes, useful_seconds):
+    timetable = Timetable(Budget(minutes=10), lanes, useful_seconds, time.monotonic())
+    started = 0
+    while timetable.allows_trial(started):
+        timetable.spent_before += min(timetable.trial_seconds, timetable.training_seconds_left) * 1.05
+        started += lanes
+    assert started >= 4
+    assert 450 < timetable.spent_before < 570

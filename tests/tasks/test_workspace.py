@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from nmt_core.errors import InputError
+from tasks.studies import count, studies_in
+from tasks.tracking import tracking_in
+from tasks.workspace import Workspace
+
+WORKER = """
+from tasks.studies import studies_in
+from tasks.tracking import tracking_in
+from tasks.workspace import Workspace
+
+tracking, study = tracking_in(Workspace.open()), studies_in(Workspace.open()).open("shared")
+for _ in range(5):
+    trial, record = study.ask(), tracking.start(tracking.experiment("shared"), "trial", {})
+    record.log({"x": (x := trial.suggest_float("x", 0, 1))})
+    record.end()
+    study.tell(trial, x)
+"""
+
+
+def test_eight_workers_and_a_reader_on_a_new_workspace_lose_no_trial():
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER]) for _ in range(8)]
+    workspace = Workspace.open()
+    tracking, seen = tracking_in(workspace), [0]
+    for worker in workers:
+        seen.append(len(list(tracking.runs(tracking.experiment("shared"), "FINISHED"))))
+        assert worker.wait() == 0
+    assert seen == sorted(seen)
+    assert count(studies_in(workspace).open("shared")).complete == 40
+    assert len({run.data.metrics["x"] for run in tracking.runs(tracking.experiment("shared"), "FINISHED")}) == 40
+
+
+def test_only_the_owner_can_enter_a_workspace():
+    workspace = Workspace.open()
+    assert workspace.home.stat().st_mode & 0o077 == workspace.password_file.stat().st_mode & 0o077 == 0
+
+
+def test_a_newer_workspace_is_refused():
+    (Workspace.open().home / "workspace.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="workspace format 99"):
+        Workspace.open()
+
+
+def test_a_concealed_url_expands_to_the_original():
+    url = "https://me:hunter2@example.org/get?file=train.{lang}&token=hunter3"
+    concealed = Workspace.open().conceal(url)
+    assert "hunter" not in concealed
+    assert Workspace.open().conceal(concealed) == concealed
+    assert os.path.expandvars(concealed) == url
