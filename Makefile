@@ -27,8 +27,16 @@ test: lint
 drill: install
 	NMTSWEEP_DRILL=all $(BIN)/pytest --numprocesses 2 tests/system/test_drill.py
 
-bench: install
+# make bench NAME=training ARGS="--data DIR"
+bench: install $(if $(filter training,$(NAME)),.venv-peers/.installed)
 	$(BIN)/python -m benchmarks.$(NAME) $(ARGS)
+
+# Sockeye pins an old torch and numpy, and runs on new ones. eole's command needs aiohttp and does not say so.
+.venv-peers/.installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet $$(grep '^torch==' infra/constraints.txt) eole==0.6.4 aiohttp
+	.venv-peers/bin/python -m pip install --quiet --no-deps sockeye==3.1.34
+	touch $@
 
 # Pins what .venv holds. Run it after changing a dependency.
 constraints:

@@ -26,7 +26,7 @@ def register_deployments() -> None:
     """Making the pool here, with its template, keeps the server from fetching one from GitHub."""
     template = ProcessWorker.get_default_base_job_template()
     template["variables"]["properties"]["command"]["default"] = shlex.join(
-        [sys.executable, "-P", "-m", "prefect.engine"]
+        [sys.executable, "-P", "-m", "flows.engine"]
     )
     with get_client(sync_client=True) as client:
         client.create_work_pool(

@@ -25,7 +25,7 @@ from tasks.challenge import evaluate_winner, promote_winner
 from tasks.leaderboard import leaderboard
 from tasks.preparation import prepare_data
 from tasks.results import Counts, DirectionResult, Findings
-from tasks.studies import ask, best_first, count, trials
+from tasks.studies import best_first, count, trials
 from tasks.sweep_run import SweepRun
 from tasks.training import TrialFailedError, train_trial
 
@@ -119,7 +119,7 @@ def _findings(campaign: Campaign) -> Findings:
         campaign,
         assembly.study,
         assembly.allows_trial,
-        lambda: assemble_trial.submit(assembly, ask(assembly.study, assembly.starters)),
+        lambda: assemble_trial.submit(assembly, assembly.next_trial()),
     )
     findings = evaluate_winner(assembly)
     study.set_user_attr("finished", {"terms": terms, "findings": findings.model_dump(mode="json")})
@@ -152,7 +152,7 @@ def _train(campaign: Campaign) -> None:
             campaign,
             study,
             allows_trial,
-            lambda: train_trial.submit(campaign, ask(study, campaign.starters)),
+            lambda: train_trial.submit(campaign, campaign.next_trial()),
             show_progress,
         )
         bar.show(1)
@@ -176,7 +176,7 @@ def _fill_lanes(
     running, started = 0, count(study).ended
     try:
         while True:
-            while running < campaign.lanes.count and (
+            while running < campaign.trials_at_once and (
                 trials(study, TrialState.WAITING) or allows_trial(started)
             ):
                 submit().add_done_callback(ended.put)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 from prefect import flow, tags
 from prefect.client.schemas.objects import State
 from prefect.logging import get_run_logger
-from prefect.states import Cancelled, Completed, Failed
+from prefect.states import Cancelled, Completed
 from pydantic import Field
 
 from flows.direction import NoModelError, current_sweep, direction_flow
@@ -24,6 +24,14 @@ from tasks.tracking import tracking_in
 from tasks.workspace import Workspace, enter_base_folder, sweep_label
 
 _SECONDS_TO_WAIT_FOR_LOCK = 5
+
+
+class DirectionsFailedError(Exception):
+    """Fails the flow run once the other directions are done."""
+
+    def __init__(self, result: SweepResult) -> None:
+        super().__init__(result.describe_failure())
+        self.result = result
 
 
 @flow(name="sweep", flow_run_name="{name}", persist_result=False)
@@ -72,7 +80,9 @@ def run_sweep(workspace: Workspace, config: SweepConfig) -> SweepResult:
             state = sweep_flow(**dict(config), return_state=True)
         if state.is_cancelled():
             raise InterruptedJobError("the sweep was cancelled. Running it again resumes it.")
-        return cast(SweepResult, state.data if isinstance(state.data, SweepResult) else state.result())
+        return cast(SweepResult, state.result())
+    except DirectionsFailedError as failure:
+        return failure.result
     finally:
         settle(workspace, config.name)
 
@@ -92,11 +102,10 @@ def _sweep(workspace: Workspace, config: SweepConfig) -> State[SweepResult]:
             return Cancelled(message="Cancelled. Running the sweep again resumes it.")
         result = SweepResult(name=config.name, directions=results)
         log_report(workspace, run.record, result)
-        failed = [f"{direction}: {one.reason}" for direction, one in results.items() if one.error]
-        run.record.end("FAILED" if failed else "FINISHED")
-    if failed:
+        run.record.end("FAILED" if result.failed else "FINISHED")
+    if result.failed:
         settle(workspace, config.name)
-        return Failed(message="; ".join(failed)[:1000], data=result)
+        raise DirectionsFailedError(result)
     unmark(workspace, config.name)
     return Completed(data=result)
 

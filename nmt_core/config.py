@@ -107,6 +107,12 @@ class TrainConfig(Section):
     """Longer gradients are scaled down to this norm."""
     batch_tokens: int = Field(2048, ge=16, le=1_000_000)
     """Target positions in a batch, padding included."""
+    accumulate: int = Field(1, ge=1, le=1024)
+    """Batches whose gradients add up to one update."""
+    recompute: bool = False
+    """Recompute activations in the backward pass: far less memory, and a third more time."""
+    compile: Literal["auto", "always", "never"] = "auto"
+    """auto compiles a Transformer's layers on a GPU, if there is a C compiler and the run is long enough."""
     max_epochs: float = Field(40, gt=0)
     """Passes over the corpus, unless max_updates is set."""
     max_updates: int | None = Field(None, ge=1)

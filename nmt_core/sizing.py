@@ -20,17 +20,27 @@ _TRAINING_TOKENS_PER_PARAMETER = 3  # with fewer, a smaller model would get furt
 _SECONDS_WITHOUT_A_LIMIT = 600
 _USEFUL_EPOCHS = 20
 _RDROP_EPOCHS = 100  # it halves the updates, so it pays only when there is time to overfit
+_WORK_THAT_FILLS_A_GPU = 1e11  # parameters times tokens, in one update
+_GPU_BYTES_FOR_LOGITS = 2**29
+MOST_TRIALS_ON_A_GPU = 8
 
 
 class Hardware(BaseModel):
     gpus: list[str]
+    gpu_bytes: int = 0
     threads: int
     bfloat16: bool
+    company: int = 1
+    """How many trials share each GPU."""
+
+    def seconds_for(self, parameters: int, tokens: float) -> float:
+        return 6 * parameters * tokens / self.flops
 
     @property
     def flops(self) -> float:
         """What one trial sustains: on one GPU, or on all these threads."""
-        return (10e12 if self.gpus else 55e9 * self.threads**0.7) * (3.5 if self.bfloat16 else 1)
+        in_float32 = 10e12 / self.company**0.75 if self.gpus else 55e9 * self.threads**0.7
+        return in_float32 * (3.5 if self.bfloat16 else 1)
 
 
 class _Scale(NamedTuple):
@@ -70,7 +80,7 @@ class Sizing:
         """About how long a modest model takes to learn this corpus."""
         epochs = _RDROP_EPOCHS if self.hardware.gpus else _USEFUL_EPOCHS
         scale = self._largest_scale() if self.hardware.gpus else _SCALES[1]
-        return 6 * scale.parameters(self.vocabulary) * self._corpus_tokens * epochs / self.hardware.flops
+        return self.hardware.seconds_for(scale.parameters(self.vocabulary), self._corpus_tokens * epochs)
 
     def defaults(self, architecture: str) -> dict[str, Any]:
         """Every setting of a run, by dotted path."""
@@ -103,13 +113,28 @@ class Sizing:
         architecture = RunConfig.parse(settings).model.architecture
         return RunConfig.parse(self.defaults(architecture) | settings)
 
+    def company(self, settings: Settings) -> int:
+        """How many trials with these settings should share a GPU: enough to fill it, if they fit."""
+        if not self.hardware.gpus:
+            return 1
+        config = self.configure(settings)
+        model, tokens = config.model, config.train.batch_tokens * (2 if config.train.rdrop else 1)
+        scale = _Scale(model.width, model.encoder_layers, model.decoder_layers)
+        parameters = scale.parameters(config.tokenizer.vocabulary_size)
+        activations = tokens * model.width * (model.encoder_layers + model.decoder_layers)
+        needed = 48 * parameters + 80 * activations + _GPU_BYTES_FOR_LOGITS
+        fitting = self.hardware.gpu_bytes // (2 * needed)  # half is left for trials wider than this one
+        return max(
+            1, min(MOST_TRIALS_ON_A_GPU, fitting, round(_WORK_THAT_FILLS_A_GPU / (parameters * tokens)))
+        )
+
     @property
     def _corpus_tokens(self) -> float:
         return self.corpus.characters / _CHARACTERS_PER_TARGET_TOKEN
 
     def _affordable_tokens(self, scale: _Scale) -> float:
         seconds = self.seconds or _SECONDS_WITHOUT_A_LIMIT
-        return self.hardware.flops * seconds / (6 * scale.parameters(self.vocabulary))
+        return seconds / self.hardware.seconds_for(scale.parameters(self.vocabulary), 1)
 
     def _largest_scale(self) -> _Scale:
         limit = _PARAMETERS_PER_CORPUS_TOKEN * self._corpus_tokens

@@ -97,11 +97,7 @@ def train(arguments: Namespace) -> None:
     trained = api.train(
         arguments.direction, arguments.train, arguments.dev, arguments.output, arguments.settings
     )
-    _show(
-        arguments,
-        trained,
-        f"{trained.output}: {trained.dev_bleu:.2f} BLEU on dev",
-    )
+    _show(arguments, trained, f"{trained.output}: {trained.dev_bleu:.2f} BLEU on dev")
 
 
 def translate(arguments: Namespace) -> None:
@@ -154,7 +150,7 @@ def gc(arguments: Namespace) -> None:
 
 
 def _show_sweep(arguments: Namespace, result: SweepResult) -> None:
-    failed = [one for one in result.directions.values() if one.error]
+    failed = result.failed.values()
     if arguments.json or len(failed) < len(result.directions):
         rows = [
             (
@@ -174,9 +170,8 @@ def _show_sweep(arguments: Namespace, result: SweepResult) -> None:
         )
         _show(arguments, brief, _table(columns, rows))
     if failed:
-        names = ", ".join(direction for direction, one in result.directions.items() if one.error)
         kind = InputError if all(one.error == "input" for one in failed) else RunError
-        raise kind(f"{names} failed: {failed[0].reason}")
+        raise kind(result.describe_failure())
 
 
 def _show_decision(arguments: Namespace, decision: Decision) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -100,7 +99,7 @@ def run_services(workspace: Workspace, prefect_port: int, mlflow_port: int) -> N
         from tasks.sweep_run import settle_abandoned
 
         register_deployments()
-        stack.callback(settle_abandoned, workspace)
+        stack.callback(settle_abandoned, workspace, seconds=2)
         worker = _Service(workspace, "worker", None, prefect.url)
         stack.callback(worker.close)
         mlflow.wait_until_answering("/health")
@@ -137,8 +136,9 @@ def _start_prefect(workspace: Workspace, kind: str, listener: socket.socket, sta
     migrated = workspace.prefect_home / "migrated"
     with workspace.lock("prefect"):
         if not migrated.exists():  # a first start that was killed leaves a database that cannot be migrated
-            shutil.rmtree(workspace.prefect_home, ignore_errors=True)
-            workspace.prefect_home.mkdir()
+            workspace.prefect_home.mkdir(exist_ok=True)
+            for path in workspace.prefect_home.glob("prefect.db*"):
+                path.unlink()
         server = _Service(workspace, kind, listener, _address(listener))
         stack.callback(server.close)
         _get_ready(workspace)

@@ -37,7 +37,8 @@ def train_one(
     asked, device = RunConfig.parse(settings), open_device()
     require_vacant(output)
     cache = Workspace.open().cache
-    prepared = prepare(Sources.locate(data, Direction.parse(direction), cache), cache, needs=["dev"])
+    # A gate is held out here too, or this model would have seen the sentences that its promotion turns on.
+    prepared = prepare(Sources.locate(data, Direction.parse(direction), cache), cache)
     print(f"{direction}: {prepared.summary.describe()}", file=sys.stderr)
     config = Sizing(prepared.summary, describe(device), asked.train.max_seconds).configure(settings)
 

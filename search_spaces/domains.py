@@ -70,7 +70,7 @@ class Range(Section):
         return trial.suggest_float(name, self.low, self.high, log=self.log)
 
     def corners(self) -> list[Any]:
-        return [self.low, self.high]
+        return [self.low, self.high, *[self.low + 1] * isinstance(self.low, int)]  # not every width is valid
 
     def value(self, param: Any, default: Any) -> Any:
         return param

@@ -2,7 +2,7 @@
 
 import os
 
-# Both libraries read these when first imported, and that always happens through this package.
+# The libraries read these when first imported, and that always happens through this package.
 os.environ.update(
     DO_NOT_TRACK="1",
     MLFLOW_DISABLE_TELEMETRY="true",
@@ -11,6 +11,8 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
 )
+# When cores are shared, threads that spin while they wait slow a small model down tenfold.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # its logs are in its UI

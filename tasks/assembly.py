@@ -17,7 +17,7 @@ from search_spaces.space import ENSEMBLE_SIZE, plain_defaults
 from tasks.announcements import announce_failure, say
 from tasks.campaign import Campaign
 from tasks.lanes import JobError
-from tasks.studies import best_first, trials
+from tasks.studies import ask, best_first, trials
 from tasks.tracking import Record
 from tasks.training import TrialFailedError, log_dev_result
 
@@ -38,7 +38,7 @@ class Assembly:
         pool = [trial.user_attrs["run_id"] for trial in self.pool]
         self.name = f"{campaign.name}/assemble-{value_digest(pool, self.space.digest, limits)}"
         self.study = campaign.studies.open(self.name)
-        self.starters = {
+        self._starters = {
             f"default decoding, size {size}": self.space.nearest({ENSEMBLE_SIZE: size}, plain_defaults)[0]
             for size in ([1, *range(len(self.pool), 1, -1)])
         }
@@ -64,12 +64,15 @@ class Assembly:
 
     def allows_trial(self, started: int) -> bool:
         """No more than twice the models, since a few models leave little to choose."""
-        if not self.starters["default decoding, size 1"]:  # the space is a single point
+        if not self.space.varying():
             return not started
         sentences = self.campaign.prepared.summary.pairs["dev"]
         slowest = sum(sentences / trial.user_attrs["result"]["sentences_per_second"] for trial in self.pool)
         most = min(_MOST_TRIALS, 2 * len(best_first(self.campaign.study)))
         return not started or (started < most and self.campaign.timetable.allows_assembling(slowest))
+
+    def next_trial(self) -> optuna.Trial:
+        return ask(self.study, self.space, plain_defaults, self._starters)
 
     def candidate(self, settings: dict[str, Any]) -> tuple[list[Record], DecodeConfig]:
         members = [self._record(trial) for trial in self.pool[: settings.get(ENSEMBLE_SIZE, 1)]]
@@ -98,8 +101,7 @@ class Assembly:
 )
 def assemble_trial(assembly: Assembly, trial: optuna.Trial) -> None:
     campaign = assembly.campaign
-    settings = assembly.space.sample(trial, plain_defaults)
-    members, decode = assembly.candidate(settings)
+    members, decode = assembly.candidate(trial.user_attrs["settings"])
     bundles = [member.bundle() for member in members]
     name = f"{campaign.direction} assemble {trial.number}"
     record = campaign.record.start_child(name, "assemble", f"{assembly.name}/{trial.number}")
@@ -119,8 +121,8 @@ def assemble_trial(assembly: Assembly, trial: optuna.Trial) -> None:
     record.end()
     for limit, excess in campaign.config.promotion.excess(dev.latency_ms, megabytes).items():
         trial.set_constraint(limit, excess)
-    for key, value in {"settings": settings, "result": result, "cost": megabytes * decode.beam_size}.items():
-        trial.set_user_attr(key, value)
+    trial.set_user_attr("result", result)
+    trial.set_user_attr("cost", megabytes * decode.beam_size)
     assembly.study.tell(trial, dev.bleu)
     say(f"{name}: {dev.bleu:.2f} dev BLEU (ensemble of {len(members)}, beam {decode.beam_size})")
 

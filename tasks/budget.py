@@ -20,13 +20,11 @@ class Timetable:
         self._total = 60 * (self.budget.minutes or math.inf)
         self._closing = min(_CLOSING_SECONDS + _CLOSING_SHARE * self._total, self._total / 2)
         self._slot = math.inf
-        self.planned_trials = self.budget.trials or 0
         if self.budget.minutes:
             available = self._total - self._closing
             most = math.ceil((self.budget.trials or _MOST_TRIALS_BY_TIME) / lanes)
             rounds = min(most, max(math.ceil(_FEWEST_TRIALS / lanes), math.floor(available / useful_seconds)))
             self._slot = available / rounds
-            self.planned_trials = min(rounds * lanes, self.budget.trials or rounds * lanes)
 
     @property
     def trial_seconds(self) -> float | None:

@@ -12,10 +12,11 @@ from nmt_core.config import DecodeConfig, RunConfig
 from nmt_core.data.downloads import without_secrets
 from nmt_core.data.prepared import Prepared
 from nmt_core.evaluation import Evaluation
-from nmt_core.schema import Settings
-from nmt_core.sizing import Sizing
+from nmt_core.schema import Settings, flatten
+from nmt_core.sizing import Hardware, Sizing
+from search_spaces.space import ARCHITECTURE
 from tasks.budget import Timetable
-from tasks.studies import best_first, studies_in, trials
+from tasks.studies import ask, best_first, studies_in, trials
 from tasks.sweep_run import SweepRun
 from tasks.tracking import Record, tracking_in
 
@@ -45,9 +46,19 @@ class Campaign:
         """How far along each trial in progress is."""
 
     @cached_property
+    def hardware(self) -> Hardware:
+        alone = Sizing(self.prepared.summary, self.lanes.hardware)
+        company = alone.company(self.spaces.train.nearest({}, alone.defaults)[1])
+        return alone.hardware.model_copy(update={"company": company})
+
+    @property
+    def trials_at_once(self) -> int:
+        return len(self.lanes.hosts) * self.hardware.company
+
+    @cached_property
     def timetable(self) -> Timetable:
-        useful_seconds = Sizing(self.prepared.summary, self.lanes.hardware).useful_seconds
-        timetable = Timetable(self.config.budget, self.lanes.count, useful_seconds, self._started)
+        useful_seconds = Sizing(self.prepared.summary, self.hardware).useful_seconds
+        timetable = Timetable(self.config.budget, self.trials_at_once, useful_seconds, self._started)
         timetable.spent_before = sum(
             trial.user_attrs.get("budget_seconds", 0) for trial in trials(self.study)
         )
@@ -55,13 +66,17 @@ class Campaign:
 
     @cached_property
     def sizing(self) -> Sizing:
-        return Sizing(self.prepared.summary, self.lanes.hardware, self.timetable.trial_seconds)
+        own_limit = flatten(self.config.fixed).get("train.max_seconds")
+        return Sizing(self.prepared.summary, self.hardware, own_limit or self.timetable.trial_seconds)
 
     def evaluate(self, bundles: Sequence[Bundle], decode: DecodeConfig, split: str) -> Evaluation:
         return self.lanes.run("evaluate", bundles, decode, list(self.prepared.pairs(split)))
 
     def log_dataset(self, record: Record) -> None:
         record.log_dataset(self.prepared.summary, [*map(without_secrets, self.config.data.train)])
+
+    def next_trial(self) -> optuna.Trial:
+        return ask(self.study, self.spaces.train, self.sizing.defaults, self._starters)
 
     def configure(self, settings: Settings, number: int) -> RunConfig:
         """A trial's config. A length that the user set is cut only where the budget ends."""
@@ -82,10 +97,16 @@ class Campaign:
         return next((config["tokenizer.vocabulary_size"] for config in earlier), self.sizing.vocabulary)
 
     @cached_property
-    def starters(self) -> dict[str, dict[str, Any]]:
-        """The first trials' params: the best on the latest other data if any, and the untuned default."""
+    def _starters(self) -> dict[str, dict[str, Any]]:
+        """The first trials' params, by role.
+
+        They are the best on the latest other data if there is any, the untuned default, and then one trial
+        of each other architecture, which a few random draws could miss.
+        """
         space, defaults = self.spaces.train, self.sizing.defaults
-        starters = {DEFAULT_ROLE: space.nearest({}, defaults)[0]}
+        default, settings = space.nearest({}, defaults)
+        others = [name for name in space.domains[ARCHITECTURE].corners() if name != settings[ARCHITECTURE]]
+        starters = {DEFAULT_ROLE: default} | {f"first {name}": {ARCHITECTURE: name} for name in others}
         for study in reversed(self._other_studies(self._family)):
             if not study.study_name.startswith(self._same_data) and (ranked := best_first(study)):
                 best = space.nearest(ranked[0].user_attrs["settings"], defaults)[0]
@@ -107,14 +128,14 @@ class Campaign:
 
     def _refitted(self, trial: FrozenTrial) -> FrozenTrial | None:
         space, config = self.spaces.train, trial.user_attrs["config"]
-        own_sizing = Sizing(self.prepared.summary, self.lanes.hardware, trial.user_attrs["sized_for"])
+        own_sizing = Sizing(self.prepared.summary, self.hardware, trial.user_attrs["sized_for"])
         params, settings = space.nearest(config, own_sizing.defaults)
         would_be = own_sizing.configure(settings).flat()
         if any(would_be.get(path) != config.get(path) for path in {*settings, *trial.user_attrs["settings"]}):
             return None
         attributes = dict(trial.user_attrs)
-        if params != space.nearest({}, own_sizing.defaults)[0]:
-            attributes.pop("role", None)
+        if attributes.get("role") == DEFAULT_ROLE and params != space.nearest({}, own_sizing.defaults)[0]:
+            del attributes["role"]
         return optuna.trial.create_trial(
             state=trial.state,
             value=trial.value,

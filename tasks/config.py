@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from nmt_core.config import DataConfig, Strings
 from nmt_core.data.downloads import is_url
 from nmt_core.data.prepared import SPLITS
-from nmt_core.schema import Section, Settings, read_yaml
+from nmt_core.schema import Section, Settings, flatten, read_yaml
 
 
 class Budget(Section):
@@ -77,7 +77,9 @@ class SweepConfig(Section):
         }
         others = {key: value for key, value in settings.items() if key not in of_models}
         config = cls.parse(written | others, str(file))
-        return config.model_copy(update={"fixed": config.fixed | of_models}).anchored(file.absolute().parent)
+        return config.model_copy(update={"fixed": flatten(config.fixed) | of_models}).anchored(
+            file.absolute().parent
+        )
 
     def anchored(self, folder: Path) -> Self:
         """With relative paths made to start at `folder`."""

@@ -10,11 +10,10 @@ from collections.abc import Callable
 from functools import cached_property
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
 from typing import Any
 
 from nmt_core.errors import InputError, RunError
-from nmt_core.sizing import Hardware
+from nmt_core.sizing import MOST_TRIALS_ON_A_GPU, Hardware
 from tasks.processes import start_child, stop_child
 
 _MOST_CPU_LANES = 8  # beyond this, the sampler would learn from too few rounds
@@ -38,7 +37,8 @@ class _Host:
     """A process and its lanes: one on a CPU, or several that share a GPU."""
 
     def __init__(self, device: str, threads: int, lanes: int) -> None:
-        self._arguments, self.lanes = (device, threads), lanes
+        self._arguments, self._lanes = (device, threads), lanes
+        self.idle = list(range(lanes))
         self._process: subprocess.Popen[bytes] | None = None
         self._connections: list[Connection] = []
         self._guard, self._closed = threading.Lock(), False
@@ -50,7 +50,7 @@ class _Host:
                 raise InterruptedJobError("the sweep was stopped")
             if self._process is None or broken is self._connections[lane]:
                 self._stop()
-                ours, theirs = zip(*(Pipe() for _ in range(self.lanes)), strict=True)
+                ours, theirs = zip(*(Pipe() for _ in range(self._lanes)), strict=True)
                 descriptors = [connection.fileno() for connection in theirs]
                 self._process = start_child(
                     "tasks.lane_host", *self._arguments, *descriptors, pass_fds=descriptors
@@ -71,61 +71,68 @@ class _Host:
 
 
 class Lanes:
-    """As many lanes as give the most trials an hour, up to `most`. Nothing starts until it is needed."""
+    """One lane for each core, or several for each GPU. Nothing starts until it is needed.
+
+    Small models do more trials an hour on a core each than on all cores in turn.
+    """
 
     def __init__(self, most: int | None = None) -> None:
+        """`most` is how many trials there can be. With fewer trials than cores, each gets several."""
         self.most = most or _MOST_CPU_LANES
         self._hosts: list[_Host] = []
-        self._idle: SimpleQueue[tuple[_Host, int]] = SimpleQueue()
+        self._guard = threading.Lock()
         self.closed = False
 
     @cached_property
     def hardware(self) -> Hardware:
-        """What each lane has. Asking starts their processes."""
+        """What each process has. Asking starts them."""
         from nmt_core.runtime.devices import describe, open_device
 
         hardware = describe(open_device())
         devices = hardware.gpus or ["cpu"] * min(hardware.threads, _MOST_CPU_LANES, self.most)
-        threads = max(1, hardware.threads // len(devices))
-        self._hosts = [_Host(device, threads, 1) for device in devices]
+        threads = 1 if hardware.gpus else hardware.threads // len(devices)
+        self._hosts = [
+            _Host(device, threads, MOST_TRIALS_ON_A_GPU if hardware.gpus else 1) for device in devices
+        ]
         for host in self._hosts:
             host.connection(0)
-            self._idle.put((host, 0))
         return hardware.model_copy(update={"threads": threads})
 
     @property
-    def count(self) -> int:
+    def hosts(self) -> list[_Host]:
         _ = self.hardware
-        return sum(host.lanes for host in self._hosts)
+        return self._hosts
 
     def run(self, job: str, *arguments: Any, on_report: Callable[[Any], bool] = lambda report: True) -> Any:
-        """Run a function of `tasks.jobs` on the next free lane. If its process dies, the job starts again."""
-        _ = self.hardware
-        host, lane = self._idle.get()
+        """Run a method of `tasks.jobs.Jobs` in the least busy process. If that dies, the job starts again."""
+        with self._guard:
+            if self.closed:
+                raise InterruptedJobError("the sweep was stopped")
+            host = max(self.hosts, key=lambda host: len(host.idle))
+            lane = host.idle.pop()
         try:
-            connection = host.connection(lane)
-            for _ in range(_ATTEMPTS):
-                try:
-                    connection.send((job, arguments))
-                    while (message := connection.recv())[0] == "report":
-                        connection.send(on_report(message[1]))
-                except (EOFError, ConnectionError):
-                    connection = host.connection(lane, broken=connection)
-                    continue
-                except BaseException:
-                    host.connection(lane, broken=connection)  # it is still in the middle of the job
-                    raise
-                kind, outcome = message
-                if kind == "error":
-                    raise JobError(*outcome)
-                return outcome
-            raise JobError(
-                MemoryError(f"its process was killed {_ATTEMPTS} times, most likely for lack of memory")
-            )
+            return _converse(host, lane, (job, arguments), on_report)
         finally:
-            self._idle.put((host, lane))
+            host.idle.append(lane)
 
     def close(self) -> None:
         self.closed = True
         for host in self._hosts:
             host.close()
+
+
+def _converse(host: _Host, lane: int, request: object, on_report: Callable[[Any], bool]) -> Any:
+    connection = host.connection(lane)
+    for _ in range(_ATTEMPTS):
+        try:
+            connection.send(request)
+            while (message := connection.recv())[0] == "report":
+                connection.send(on_report(message[1]))
+        except (EOFError, ConnectionError):
+            connection = host.connection(lane, broken=connection)
+            continue
+        kind, outcome = message
+        if kind == "error":
+            raise JobError(*outcome)
+        return outcome
+    raise JobError(MemoryError(f"its process was killed {_ATTEMPTS} times, most likely for lack of memory"))

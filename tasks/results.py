@@ -57,3 +57,11 @@ class DirectionResult(BaseModel):
 class SweepResult(BaseModel):
     name: str
     directions: dict[str, DirectionResult]
+
+    @property
+    def failed(self) -> dict[str, DirectionResult]:
+        return {direction: one for direction, one in self.directions.items() if one.error}
+
+    def describe_failure(self) -> str:
+        first, *others = self.failed
+        return f"{first}: {self.failed[first].reason}" + f" ({len(others)} more failed)" * bool(others)

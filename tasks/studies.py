@@ -12,6 +12,7 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from nmt_core.files import value_digest
+from search_spaces.space import Defaults, Space
 from search_spaces.strategy import MarginPruner, sampler
 from tasks.results import Counts
 from tasks.sqlite import database_url, ensure_database
@@ -26,16 +27,13 @@ class Studies:
         self._storage = RDBStorage(database_url(database), engine_kwargs={"connect_args": {"timeout": 120}})
 
     def open(self, name: str) -> optuna.Study:
-        """Optuna stores neither sampler nor pruner, and a fixed seed would repeat a study's first points."""
-        study = optuna.create_study(
+        return optuna.create_study(
             storage=self._storage,
             study_name=name,
             direction="maximize",
             load_if_exists=True,
             pruner=MarginPruner(),
         )
-        study.sampler = sampler(int(value_digest(name, len(trials(study)))[:8], 16))
-        return study
 
     def names(self, prefix: str) -> list[str]:
         """Oldest first."""
@@ -71,11 +69,21 @@ def count(study: optuna.Study) -> Counts:
     )
 
 
-def ask(study: optuna.Study, starters: dict[str, dict[str, Any]]) -> optuna.Trial:
-    """An interrupted trial, or else the first untried of the named `starters`, or else a sampled one."""
+def ask(
+    study: optuna.Study, space: Space, defaults: Defaults, starters: dict[str, dict[str, Any]]
+) -> optuna.Trial:
+    """An interrupted trial, or else the first untried of the named `starters`, or else a sampled one.
+
+    Its attribute "settings" is its point in the space.
+    """
     so_far = trials(study)
     if not any(trial.state == TrialState.WAITING for trial in so_far):
         tried = {trial.user_attrs.get("role") for trial in so_far}
         if role := next((role for role in starters if role not in tried), None):
             study.enqueue_trial(starters[role], user_attrs={"role": role})
-    return study.ask()
+    trial = study.ask()
+    # A seed for each trial: one for the study would repeat its first points whenever it is reopened.
+    study.sampler = sampler(int(value_digest(study.study_name, trial.number)[:8], 16))
+    if "settings" not in trial.user_attrs:
+        trial.set_user_attr("settings", space.sample(trial, defaults))
+    return trial

@@ -102,10 +102,10 @@ def unmark(workspace: Workspace, name: str) -> None:
     _marker(workspace, name).unlink(missing_ok=True)
 
 
-def settle_abandoned(workspace: Workspace) -> None:
-    """Settle every sweep that stopped without finishing."""
+def settle_abandoned(workspace: Workspace, seconds: float = 0) -> None:
+    """Settle every sweep that stopped without finishing, or does so within `seconds`."""
     for marker in workspace.scratch("").glob("*/attempt"):
-        with workspace.try_lock(sweep_label(marker.parent.name)) as free:
+        with workspace.try_lock(sweep_label(marker.parent.name), seconds) as free:
             if free:
                 settle(workspace, marker.parent.name)
 

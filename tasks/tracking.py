@@ -59,6 +59,7 @@ def patiently(call: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
 class Tracking:
     def __init__(self, workspace: Workspace) -> None:
         logging.getLogger("alembic").setLevel(logging.WARNING)
+        logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it logs what it then raises
         self.workspace, self.artifact_root = workspace, (workspace.home / "artifacts").as_uri()
         database = ensure_database(
             workspace, "mlflow.db", lambda url: SqlAlchemyStore(url, self.artifact_root).engine.dispose()

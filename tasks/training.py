@@ -35,7 +35,7 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> None:
     """Optuna is told last, so a trial that it calls finished has its whole record."""
     began, attributes = time.monotonic(), trial.user_attrs
     is_new = "config" not in attributes
-    config = _sample(campaign, trial) if is_new else RunConfig.parse(attributes["config"])
+    config = _configure(campaign, trial) if is_new else RunConfig.parse(attributes["config"])
     name, folder = f"{campaign.direction} trial {trial.number}", campaign.scratch / str(trial.number)
     record = campaign.record.start_child(name, "train", f"{campaign.name}/{trial.number}", is_new)
     record.log(params=config.flat(), tags={"trial": trial.number, "role": attributes.get("role", "sampled")})
@@ -44,9 +44,10 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> None:
     state, bleu, result = TrialState.PRUNED, None, {}
     try:
         progress, bundle = campaign.lanes.run("train", campaign.prepared, config, folder, on_report=watcher)
+        record.log(_speed_figures(campaign, progress))
         summary = f"pruned at {progress.fraction:.0%}"
         if bundle:
-            result = _finish(campaign, record, bundle, progress)
+            result = _finish(campaign, record, bundle)
             state, bleu, summary = (
                 TrialState.COMPLETE,
                 result["dev_bleu"],
@@ -63,7 +64,7 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> None:
     record.log(tags={"state": state.name.lower(), "outcome": summary})
     record.end("FAILED" if state == TrialState.FAIL else "FINISHED")
     seconds = watcher.resumed_seconds + time.monotonic() - began
-    spent = {"run_id": record.id, "seconds": seconds, "budget_seconds": seconds / campaign.lanes.count}
+    spent = {"run_id": record.id, "seconds": seconds, "budget_seconds": seconds / campaign.trials_at_once}
     for key, value in {**spent, "result": result}.items():
         trial.set_user_attr(key, value)
     campaign.study.tell(trial, bleu, state)
@@ -82,15 +83,10 @@ def describe(config: RunConfig) -> str:
     )
 
 
-def _sample(campaign: Campaign, trial: optuna.Trial) -> RunConfig:
-    settings = campaign.spaces.train.sample(trial, campaign.sizing.defaults)
-    config = campaign.configure(settings, trial.number)
-    for key, value in {
-        "settings": settings,
-        "sized_for": campaign.sizing.seconds,
-        "config": config.flat(),
-    }.items():
-        trial.set_user_attr(key, value)
+def _configure(campaign: Campaign, trial: optuna.Trial) -> RunConfig:
+    config = campaign.configure(trial.user_attrs["settings"], trial.number)
+    trial.set_user_attr("sized_for", campaign.sizing.seconds)
+    trial.set_user_attr("config", config.flat())
     return config
 
 
@@ -110,11 +106,20 @@ def log_dev_result(campaign: Campaign, record: Record, dev: Evaluation, megabyte
     return {"dev_bleu": dev.bleu, **figures}
 
 
-def _finish(campaign: Campaign, record: Record, bundle: Bundle, progress: Progress) -> dict[str, Any]:
+def _speed_figures(campaign: Campaign, progress: Progress) -> dict[str, float]:
+    return {
+        "tokens_per_second": progress.tokens_per_second,
+        "update_seconds": progress.update_seconds,
+        "training_seconds": progress.seconds,
+        "trials_at_once": campaign.trials_at_once,
+    }
+
+
+def _finish(campaign: Campaign, record: Record, bundle: Bundle) -> dict[str, Any]:
     dev = campaign.evaluate([bundle], bundle.manifest.decode, "dev")
     provenance = bundle.manifest.members[0].provenance
     record.log({key: value for key, value in provenance.items() if isinstance(value, int)})
-    record.log({"tokens_per_second": progress.tokens_per_second, "training_seconds": progress.seconds})
+    record.log({"decoding_seconds": dev.sentences / dev.sentences_per_second})
     record.log_model(bundle)
     return {**log_dev_result(campaign, record, dev, bundle.megabytes), "tokenizer": bundle.tokenizer_digest}
 

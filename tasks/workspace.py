@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,6 +70,11 @@ class Workspace:
 
     def _create(self) -> None:
         self.home.mkdir(parents=True, exist_ok=True)
+        status = self.home.stat()
+        if status.st_uid != os.getuid() or status.st_mode & stat.S_ISVTX:
+            raise InputError(
+                f"NMTSWEEP_HOME: {self.home} is shared with other users. Name a folder of your own."
+            )
         self.home.chmod(0o700)
         with self.lock("workspace"):
             if not self.exists():

@@ -60,26 +60,23 @@ class Corpus:
     def __iter__(self) -> Iterator[Pair]:
         """Normalised pairs, line by line, empty sides included. Blank lines at the end do not count."""
         sides = self.source, self.target
-        counts, blank_run = [0, 0], 0
         lines = zip_longest(*(file_lines(side.path, side.name, self.encoding) for side in sides))
-        ragged = False
+        last_source = last_target = 0  # the last lines with text
+        same_length = True
         for number, (source, target) in enumerate(lines, start=1):
             pair = Pair(normalise(source or ""), normalise(target or ""))
-            if not any(pair):
-                blank_run += 1
-                continue
-            counts = [counts[0] if source is None else number, counts[1] if target is None else number]
-            ragged = source is None or target is None
-            if not ragged:
-                yield from [Pair("", "")] * blank_run
+            same_length = source is not None and target is not None
+            if any(pair):
+                yield from [Pair("", "")] * (number - 1 - max(last_source, last_target))
                 yield pair
-            blank_run = 0
-        if ragged:
+                last_source = number if pair.source else last_source
+                last_target = number if pair.target else last_target
+        if last_source != last_target and not same_length:
             raise InputError(
-                f"{self.source.name} has {counts[0]:,} lines but {self.target.name} has {counts[1]:,}. "
+                f"{self.source.name} has {last_source:,} lines but {self.target.name} has {last_target:,}. "
                 "Line N of one must translate line N of the other."
             )
-        if not any(counts):
+        if not (last_source or last_target):
             raise InputError(f"{self.source.name} and {self.target.name} are empty. Check the path.")
 
 

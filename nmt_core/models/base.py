@@ -13,6 +13,12 @@ from nmt_core.models.dropout import Dropout
 from nmt_core.search.decoder import VOCABULARY_BLOCK, StepDecoder
 
 
+class Block(nn.Module):
+    """A repeated part of a model whose output depends on its arguments alone, dropout masks included."""
+
+    compiles: ClassVar[bool] = True
+
+
 class Model(nn.Module, StepDecoder):
     """Trains through `forward` and decodes through `step`. The two must agree."""
 

@@ -9,6 +9,8 @@ from torch import Tensor
 _SHIFT = 1048  # 8 times a prime: windows stay aligned in memory, yet meet other tokens and other features
 _WINDOWS = 251
 
+Masks = list[Tensor | None]
+
 
 class Dropout:
     """Hands out masks that are shifted windows onto one pool of random bits.
@@ -37,6 +39,9 @@ class Dropout:
         start = self._taken % _WINDOWS * _SHIFT
         self._taken += 1
         return self._pool[start : start + math.prod(shape)].view(shape)
+
+    def masks(self, count: int, like: Tensor) -> Masks:
+        return [self.mask(*like.shape) for _ in range(count)]
 
     def __call__(self, values: Tensor) -> Tensor:
         return masked(values, self.mask(*values.shape))

@@ -11,8 +11,8 @@ from nmt_core.config import LstmConfig
 from nmt_core.data.batches import Batch
 from nmt_core.data.tokenizer import PAD
 from nmt_core.models.attention import SOURCE_ATTENTIONS, attention_bias
-from nmt_core.models.base import Model
-from nmt_core.models.dropout import Dropout
+from nmt_core.models.base import Block, Model
+from nmt_core.models.dropout import Dropout, Masks, masked
 from nmt_core.search.decoder import Memory, SearchShape, State
 
 
@@ -24,7 +24,9 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     return output * cell.tanh(), cell
 
 
-class BidirectionalLayer(nn.Module):
+class BidirectionalLayer(Block):
+    compiles = False  # its loop would be unrolled
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.inputs = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(2))
@@ -48,21 +50,48 @@ class BidirectionalLayer(nn.Module):
         return torch.cat([forwards, reverse(backwards)], dim=-1)
 
 
+class DecoderStep(Block):
+    """The state is the fed-back attention vector, then each layer's hidden state and cell, all [B, K, D]."""
+
+    compiles = False  # each of the many batch shapes would compile again
+
+    def __init__(self, config: LstmConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.layers = nn.ModuleList(
+            nn.Linear(2 * width, 4 * width, bias=depth > 0) for depth in range(config.decoder_layers)
+        )
+        self.attention = SOURCE_ATTENTIONS[config.attention](width, config.heads)
+        self.combine = nn.Linear(2 * width, width, bias=False)
+
+    def forward(
+        self, token_gates: Tensor, source: list[Tensor], state: list[Tensor], masks: Masks
+    ) -> tuple[list[Tensor], Tensor]:
+        below, advanced = state[0], []
+        for depth, layer in enumerate(self.layers):
+            hidden, cell = state[1 + 2 * depth : 3 + 2 * depth]
+            gates = layer(torch.cat([masked(below, masks[depth]) if depth else below, hidden], dim=-1))
+            hidden, cell = lstm_cell(gates if depth else gates + token_gates, cell)
+            below = below + hidden if depth else hidden
+            advanced += [hidden, cell]
+        context, weights = self.attention(below, *source)
+        return [
+            masked(self.combine(torch.cat([context, below], dim=-1)).tanh(), masks[0]),
+            *advanced,
+        ], weights
+
+
 class Lstm(Model):
     packs_sentences = False
 
     def __init__(self, config: LstmConfig, vocabulary_size: int) -> None:
         super().__init__(config.width, vocabulary_size)
-        width = config.width
+        width, self._depth = config.width, config.decoder_layers
         self.encoder = nn.ModuleList(BidirectionalLayer(width) for _ in range(config.encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
         self.bridge = nn.Linear(width, width)
         self.token_gates = nn.Linear(width, 4 * width)
-        self.decoder = nn.ModuleList(
-            nn.Linear(2 * width, 4 * width, bias=depth > 0) for depth in range(config.decoder_layers)
-        )
-        self.attention = SOURCE_ATTENTIONS[config.attention](width, config.heads)
-        self.combine = nn.Linear(2 * width, width, bias=False)
+        self.decoder = DecoderStep(config)
         self.decoder_norm = nn.LayerNorm(width)
 
     def _encode(self, source: Tensor, dropout: Dropout) -> Memory:
@@ -77,35 +106,20 @@ class Lstm(Model):
         encoded = dropout(self.encoder_norm(states.transpose(0, 1)))
         mean = (encoded * present.unsqueeze(-1)).sum(1, keepdim=True) / lengths.clamp(min=1)[:, None, None]
         bias = attention_bias(present.unsqueeze(1), encoded.dtype)
-        return Memory([self.bridge(mean).tanh(), *self.attention.project(encoded), bias])
+        return Memory([self.bridge(mean).tanh(), *self.decoder.attention.project(encoded), bias])
 
     def encode(self, source: Tensor) -> Memory:
         return self._encode(source, Dropout())
 
     def _first_state(self, memory: Memory, beam: int) -> list[Tensor]:
-        """The fed-back attention vector, then each layer's hidden state and cell, all [B, K, D]."""
         summary = memory.tensors[0].expand(-1, beam, -1)
-        return [torch.zeros_like(summary), *[summary] * (2 * len(self.decoder))]
-
-    def _advance(
-        self, token_gates: Tensor, memory: Memory, state: list[Tensor], dropout: Dropout
-    ) -> tuple[list[Tensor], Tensor]:
-        below, layers = state[0], []
-        for depth, (layer, hidden, cell) in enumerate(
-            zip(self.decoder, state[1::2], state[2::2], strict=True)
-        ):
-            gates = layer(torch.cat([dropout(below) if depth else below, hidden], dim=-1))
-            hidden, cell = lstm_cell(gates if depth else gates + token_gates, cell)
-            below = below + hidden if depth else hidden
-            layers += [hidden, cell]
-        context, weights = self.attention(below, *memory.tensors[1:])
-        return [dropout(self.combine(torch.cat([context, below], dim=-1)).tanh()), *layers], weights
+        return [torch.zeros_like(summary), *[summary] * (2 * self._depth)]
 
     def forward(self, batch: Batch, dropout: Dropout) -> Tensor:
         memory = self._encode(batch.source.tokens, dropout)
         state, outputs = self._first_state(memory, beam=1), []
-        for token_gates in self.token_gates(dropout(self.embed(batch.decoder_inputs().T))):
-            state, _ = self._advance(token_gates.unsqueeze(1), memory, state, dropout)
+        for gates in self.token_gates(dropout(self.embed(batch.decoder_inputs().T))).unsqueeze(2):
+            state, _ = self.decoder(gates, memory.tensors[1:], state, dropout.masks(self._depth, state[0]))
             outputs.append(state[0])
         return self.decoder_norm(torch.cat(outputs, dim=1))
 
@@ -113,9 +127,8 @@ class Lstm(Model):
         return State(carried=[tensor.clone() for tensor in self._first_state(memory, shape.beam)])
 
     def step(self, tokens: Tensor, positions: Tensor, memory: Memory, state: State) -> tuple[Tensor, Tensor]:
-        advanced, weights = self._advance(
-            self.token_gates(self.embed(tokens)), memory, state.carried, Dropout()
-        )
+        gates = self.token_gates(self.embed(tokens))
+        advanced, weights = self.decoder(gates, memory.tensors[1:], state.carried, [None] * self._depth)
         for old, new in zip(state.carried, advanced, strict=True):
             old.copy_(new)
         return self.decoder_norm(advanced[0]), weights.mean(1)

@@ -7,12 +7,10 @@ from nmt_core.config import MAX_OUTPUT_TOKENS, TransformerConfig
 from nmt_core.data.batches import Batch, Rows
 from nmt_core.data.tokenizer import PAD
 from nmt_core.models.attention import MultiHeadAttention, attention_bias
-from nmt_core.models.base import Model
-from nmt_core.models.dropout import Dropout, add_masked
+from nmt_core.models.base import Block, Model
+from nmt_core.models.dropout import Dropout, Masks, add_masked
 from nmt_core.models.history import HISTORIES, Place, SelfAttention, cache_slots
 from nmt_core.search.decoder import Memory, SearchShape, State
-
-Masks = list[Tensor | None]
 
 
 def _feed_forward(config: TransformerConfig) -> nn.Module:
@@ -25,7 +23,7 @@ def _feed_forward(config: TransformerConfig) -> nn.Module:
     )
 
 
-class EncoderLayer(nn.Module):
+class EncoderLayer(Block):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.attention_norm = nn.LayerNorm(config.width)
@@ -37,7 +35,7 @@ class EncoderLayer(nn.Module):
         return add_masked(states, self.feed_forward(states), masks[1])
 
 
-class DecoderLayer(nn.Module):
+class DecoderLayer(Block):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.history_norm = nn.LayerNorm(config.width)
@@ -86,7 +84,7 @@ class Transformer(Model):
     def _encode(self, tokens: Tensor, place: Place, dropout: Dropout) -> Tensor:
         states = dropout(self._inputs(tokens, place.positions))
         for layer in self.encoder:
-            states = layer(states, place, [dropout.mask(*states.shape) for _ in range(2)])
+            states = layer(states, place, dropout.masks(2, states))
         return self.encoder_norm(states)
 
     def forward(self, batch: Batch, dropout: Dropout) -> Tensor:
@@ -96,7 +94,7 @@ class Transformer(Model):
         bias = self._bias(target, source)
         states = dropout(self._inputs(batch.decoder_inputs(), target.positions))
         for layer in self.decoder:
-            states = layer(states, place, encoded, bias, [dropout.mask(*states.shape) for _ in range(3)])
+            states = layer(states, place, encoded, bias, dropout.masks(3, states))
         return self.decoder_norm(states)
 
     def encode(self, source: Tensor) -> Memory:

@@ -35,7 +35,18 @@ def has_bfloat16(device: torch.device) -> bool:
 def describe(device: torch.device) -> Hardware:
     gpus = 0 if device.type == "cpu" else torch.cuda.device_count()
     devices = [f"cuda:{index}" for index in range(gpus) if device.index in (None, index)]
-    return Hardware(gpus=devices, threads=torch.get_num_threads(), bfloat16=has_bfloat16(device))
+    return Hardware(
+        gpus=devices,
+        gpu_bytes=min((torch.cuda.get_device_properties(gpu).total_memory for gpu in devices), default=0),
+        threads=torch.get_num_threads(),
+        bfloat16=has_bfloat16(device),
+    )
+
+
+def take_own_stream(device: torch.device) -> None:
+    """From now on, this thread's work on a GPU runs beside that of other threads."""
+    if device.type == "cuda":
+        torch.cuda.set_stream(torch.cuda.Stream(device))
 
 
 @cache

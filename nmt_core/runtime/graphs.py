@@ -1,11 +1,15 @@
 """Replays a function as a CUDA graph: one launch instead of thousands."""
 
+import threading
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 _WARM_UPS = 3
+# A capture cannot overlap another, and it holds the default generator, which every replay touches.
+# Replays only take this to launch, so the trials on a GPU still run side by side.
+_LAUNCHING = threading.Lock()
 
 
 class Captured:
@@ -22,7 +26,7 @@ class Captured:
 
     def __call__(self, *inputs: Tensor) -> None:
         shapes = tuple(tensor.shape for tensor in inputs)
-        with torch.cuda.device(self._device):
+        with _LAUNCHING, torch.cuda.device(self._device):
             if shapes not in self._graphs:
                 self._graphs[shapes] = self._capture(
                     [tensor.to(self._device, copy=True) for tensor in inputs]
@@ -35,12 +39,14 @@ class Captured:
     def _capture(self, buffers: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor]]:
         # Warming up really runs the function, so its effects are undone.
         saved, random_state = [tensor.clone() for tensor in self._state], self._generator.get_state()
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
+        # cuBLAS has a workspace for each stream, so graphs that run at once must be captured on their own.
+        current = torch.cuda.current_stream()
+        side = torch.cuda.Stream() if current == torch.cuda.default_stream() else current
+        side.wait_stream(current)
         with torch.cuda.stream(side):
             for _ in range(_WARM_UPS):
                 self._function(*buffers)
-        torch.cuda.current_stream().wait_stream(side)
+        current.wait_stream(side)
         for tensor, value in zip(self._state, saved, strict=True):
             tensor.copy_(value)
         self._generator.set_state(random_state)

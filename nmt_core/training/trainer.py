@@ -16,7 +16,8 @@ from nmt_core.data.prepared import Prepared
 from nmt_core.errors import DivergedError
 from nmt_core.files import value_digest
 from nmt_core.models import build_model
-from nmt_core.runtime.devices import open_device
+from nmt_core.models.base import Model
+from nmt_core.runtime.devices import describe, open_device
 from nmt_core.training.checkpoint import load_checkpoint, save_checkpoint
 from nmt_core.training.progress import Callback, Progress, Validation
 from nmt_core.training.update import Learner
@@ -37,8 +38,12 @@ class Trainer:
         model = build_model(config.model, len(self.tokenizer))
         model.initialise(torch.Generator().manual_seed(train.seed))
         self.batches = Batches(self.pairs, train.batch_tokens, model.packs_sentences, train.seed)
-        self._max_updates = train.max_updates or math.ceil(train.max_epochs * self.batches.per_epoch)
-        self.learner = Learner(model, train, self.device, self.batches.mean_tokens)
+        self._max_updates = train.max_updates or math.ceil(
+            train.max_epochs * self.batches.per_epoch / train.accumulate
+        )
+        self.learner = Learner(
+            model, train, self.device, self.batches.mean_tokens, self._expected_seconds(model)
+        )
         dev = list(prepared.pairs("dev"))
         self._validator = Validator(
             self.learner.averaged, self.tokenizer, prepared.summary.direction, dev, config
@@ -51,11 +56,13 @@ class Trainer:
     def run(self, callback: Callback = lambda progress: True) -> bool:
         """Train to the end and return True, or return False when the callback stops the run."""
         progress, train = self.progress, self.config.train
-        batches = self.batches.stream(progress.updates)
+        batches = self.batches.stream(progress.updates * train.accumulate)
         started = time.perf_counter() - progress.seconds
         saved_at = progress.seconds
         while progress.fraction < 1 and not self._has_stalled():
             began = time.perf_counter()
+            for _ in range(train.accumulate - 1):
+                self.learner.update(*next(batches))
             self.learner.update(*next(batches), torch.tensor([self._learning_rate(), self._averaging_rate()]))
             progress.updates += 1
             progress.fraction = min(
@@ -95,6 +102,12 @@ class Trainer:
         manifest = Manifest(directions=[str(summary.direction)], members=[member], decode=self.config.decode)
         files = {TOKENIZER: self.tokenizer.model, member.weights: safetensors.torch.save(weights)}
         return Bundle.write(folder, manifest, files)
+
+    def _expected_seconds(self, model: Model) -> float:
+        train = self.config.train
+        tokens = self._max_updates * train.accumulate * self.batches.mean_tokens * (2 if train.rdrop else 1)
+        seconds = describe(self.device).seconds_for(sum(map(Tensor.numel, model.parameters())), tokens)
+        return min(seconds, train.max_seconds or math.inf)
 
     def _learning_rate(self) -> float:
         train, progress = self.config.train, self.progress

@@ -11,6 +11,7 @@ from nmt_core.data.batches import Batch
 from nmt_core.data.tokenizer import PAD
 from nmt_core.models.base import Model
 from nmt_core.models.dropout import Dropout
+from nmt_core.runtime.blocks import compile_blocks, compiling_pays, recompute_blocks
 from nmt_core.runtime.devices import has_bfloat16
 from nmt_core.runtime.graphs import Captured
 from nmt_core.training.loss import output_gradients
@@ -23,7 +24,10 @@ class Learner:
     The passes run on a bfloat16 copy of the float32 weights, which spares the casts that autocast makes.
     """
 
-    def __init__(self, model: Model, config: TrainConfig, device: torch.device, mean_tokens: float) -> None:
+    def __init__(
+        self, model: Model, config: TrainConfig, device: torch.device, mean_tokens: float, seconds: float = 0
+    ) -> None:
+        """`mean_tokens` is the real target tokens in a batch, and `seconds` how long the run should take."""
         self.config, self._mean_tokens = config, mean_tokens
         halved = config.precision == "bfloat16" or (config.precision == "auto" and has_bfloat16(device))
         dtype = torch.bfloat16 if halved else torch.float32
@@ -36,14 +40,17 @@ class Learner:
         self.layout.bind(self.model, self._working)
         self.averaged, self.average = model.to(device).requires_grad_(False), weights.clone()
         self.layout.bind(self.averaged, self.average)
-        self._gradient = torch.zeros_like(weights)
-        self._gradients = self.layout.views(self._gradient)
+        self.gradient = torch.zeros_like(weights)
         self.totals = weights.new_zeros(2)
         """Negative log-likelihood and tokens, summed until the trainer reads and clears them."""
 
-        self.update: Callable[[Tensor, Tensor, Tensor], None] = self.plain_update
+        if config.compile == "always" or (config.compile == "auto" and compiling_pays(device, seconds)):
+            compile_blocks(self.model)
+        if config.recompute:
+            recompute_blocks(self.model)
+        self.update: Callable[..., None] = self.plain_update
         if device.type == "cuda":
-            self.update = Captured(self.plain_update, [*self.state().values()], self.generator)
+            self.update = Captured(self.plain_update, [*self.state().values(), self.gradient], self.generator)
 
     def state(self) -> dict[str, Tensor]:
         optimizer = self.optimizer
@@ -56,13 +63,18 @@ class Learner:
             "totals": self.totals,
         }
 
-    def plain_update(self, source: Tensor, target: Tensor, rates: Tensor) -> None:
-        """`rates` is the learning rate and the share by which the average moves to the new weights."""
+    def plain_update(self, source: Tensor, target: Tensor, rates: Tensor | None = None) -> None:
+        """Add a batch's gradient to those before it and, given `rates`, apply them all.
+
+        `rates` is the learning rate, and the share by which the average moves to the new weights.
+        """
         self._working.copy_(self.optimizer.weights)
         self._differentiate(source, target)
-        # Dividing by the mean, not by this batch's count, gives every token the same weight.
-        self.optimizer.step(self._gradient.div_(self._mean_tokens), rates[0])
-        self.average.lerp_(self.optimizer.weights, rates[1])
+        if rates is not None:
+            # Dividing by the mean, not by this batch's count, gives every token the same weight.
+            self.optimizer.step(self.gradient.div_(self._mean_tokens * self.config.accumulate), rates[0])
+            self.gradient.zero_()
+            self.average.lerp_(self.optimizer.weights, rates[1])
 
     def _differentiate(self, source: Tensor, target: Tensor) -> None:
         config, model, targets = self.config, self.model, target[0].flatten()
@@ -79,6 +91,6 @@ class Learner:
         )
         names, parameters = zip(*model.named_parameters(), strict=True)
         gradients = torch.autograd.grad(features, parameters, output.features.view_as(features))
-        torch._foreach_copy_([self._gradients[name] for name in names], list(gradients))
-        self._gradients["embedding"] += output.embedding
+        self.gradient += self.layout.flatten(dict(zip(names, gradients, strict=True)))
+        self.gradient[self.layout.hidden_end : self.layout.matrices_end] += output.embedding.flatten()
         self.totals += torch.stack([output.negative_log_likelihood, (targets != PAD).sum()])

@@ -10,11 +10,13 @@ from nmt_core.schema import parse_assignments, parse_yaml
 from nmt_core.sizing import Hardware, Sizing
 
 CPU = Hardware(gpus=[], threads=1, bfloat16=True)
-GPU = Hardware(gpus=["cuda:0"], threads=1, bfloat16=True)
+GPU = Hardware(gpus=["cuda:0"], gpu_bytes=80 * 2**30, threads=1, bfloat16=True)
 
 
 def corpus_of(characters):
-    return Summary(direction=Direction("en", "de"), digest="", read=0, pairs={}, dropped={}, characters=characters)
+    return Summary(
+        direction=Direction("en", "de"), digest="", read=0, pairs={}, dropped={}, characters=characters
+    )
 
 
 def test_yaml_scalars_mean_what_they_say():
@@ -53,7 +55,12 @@ def test_a_mistake_is_named_by_its_dotted_path(settings, message):
     assert str(refusal.value) == message
 
 
-@given(st.integers(10, 10**11), st.sampled_from([CPU, GPU]), st.none() | st.floats(0.1, 10**6), st.sampled_from(ARCHITECTURES))
+@given(
+    st.integers(10, 10**11),
+    st.sampled_from([CPU, GPU]),
+    st.none() | st.floats(0.1, 10**6),
+    st.sampled_from(ARCHITECTURES),
+)
 def test_fitted_defaults_are_valid_for_any_job(characters, hardware, seconds, architecture):
     config = Sizing(corpus_of(characters), hardware, seconds).configure({"model.architecture": architecture})
     assert (config.model.architecture, config.train.max_seconds) == (architecture, seconds)
@@ -63,4 +70,17 @@ def test_the_default_model_grows_with_the_corpus_the_device_and_the_time():
     def width(characters, hardware, seconds):
         return Sizing(corpus_of(characters), hardware, seconds).configure({}).model.width
 
-    assert width(10**9, CPU, 60) < width(10**9, CPU, 10_000) < width(10**9, GPU, 10_000) > width(10**6, GPU, 10_000)
+    assert (
+        width(10**9, CPU, 60)
+        < width(10**9, CPU, 10_000)
+        < width(10**9, GPU, 10_000)
+        > width(10**6, GPU, 10_000)
+    )
+
+
+def test_fewer_trials_share_a_gpu_as_models_grow_or_memory_shrinks():
+    def company(hardware, width):
+        return Sizing(corpus_of(10**6), hardware).company({"model.width": width})
+
+    small_gpu = GPU.model_copy(update={"gpu_bytes": 4 * 2**30})
+    assert company(GPU, 64) == 8 > company(small_gpu, 64) > company(GPU, 1024) == company(CPU, 64) == 1

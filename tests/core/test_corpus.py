@@ -39,7 +39,13 @@ def server(tmp_path):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\n\0") | st.sampled_from("\r\x0b\x85\u2028\t"))))
+@given(
+    st.lists(
+        st.text(
+            st.characters(codec="utf-8", exclude_characters="\n\0") | st.sampled_from("\r\x0b\x85\u2028\t")
+        )
+    )
+)
 def test_no_character_inside_a_line_shifts_the_alignment(tmp_path, insides):
     sources = [f"<{inside}> {number}" for number, inside in enumerate(["", *insides])]
     pairs = read(write_sides(tmp_path, "c", en=sources, de=list(range(len(sources)))), tmp_path)
@@ -83,13 +89,14 @@ def test_pair_stands_for_the_direction_in_either_order(tmp_path):
     ("en", "de", "message"),
     [
         (["a"] * 1000, ["x"] * 999, r"c\.en has 1,000 lines but .*c\.de has 999"),
+        ("a\nb\n\n\n", "x\n\n\n", r"has 2 lines but .* has 1"),
         ("a\nb\n", b"x\nGr\xfc\xdfe\n", r"c\.de, line 2: .*data\.encoding"),
         ("a\n", "x\n".encode("utf-16"), r"c\.de, line 1: .*data\.encoding"),
         ("a\rb\r", "x\ry\r", "carriage return"),
         ("", "\n", "are empty"),
         ("a" * 1_000_001, "x", "line 1: over 1,000,000 characters"),
     ],
-    ids=["unequal", "latin-1", "utf-16", "old Mac", "empty", "one huge line"],
+    ids=["unequal", "unequal before blank lines", "latin-1", "utf-16", "old Mac", "empty", "one huge line"],
 )
 def test_a_faulty_corpus_is_refused_with_its_cause(tmp_path, en, de, message):
     with pytest.raises(InputError, match=message):

@@ -1,16 +1,22 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import safetensors.torch
 import torch
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional as F
 
+from benchmarks.memory import peak_update_bytes
 from nmt_core.config import RunConfig, TrainConfig
 from nmt_core.data.batches import Batches
 from nmt_core.errors import DivergedError, InputError
 from nmt_core.models.dropout import Dropout
 from nmt_core.models.history import _Recurrence
+from nmt_core.runtime.blocks import compile_blocks
+from nmt_core.runtime.devices import take_own_stream
 from nmt_core.training import loss
 from nmt_core.training.optimizer import Optimizer, WeightLayout, orthogonalise
 from nmt_core.training.trainer import Trainer
@@ -28,21 +34,30 @@ def batches_for(model):
 
 def trainer_for(prepared, folder, device="cpu", **settings):
     own = {key.replace("__", "."): value for key, value in settings.items()}
-    return Trainer(prepared, RunConfig.parse(SMALL | {"train.max_updates": 20} | own), folder / "checkpoint", device)
+    return Trainer(
+        prepared, RunConfig.parse(SMALL | {"train.max_updates": 20} | own), folder / "checkpoint", device
+    )
 
 
 @pytest.mark.parametrize(("passes", "rdrop"), [(1, 0.0), (2, 1.5)])
 def test_hand_made_output_gradients_equal_autograd(passes, rdrop, monkeypatch):
     monkeypatch.setitem(loss._LOGITS_AT_ONCE, "cpu", 1)  # several chunks
     torch.manual_seed(0)
-    features, embedding = torch.randn(passes, 300, 8, requires_grad=True), torch.randn(64, 8, requires_grad=True)
+    features, embedding = (
+        torch.randn(passes, 300, 8, requires_grad=True),
+        torch.randn(64, 8, requires_grad=True),
+    )
     targets = torch.randint(64, (300,))
     logits = (features @ embedding.T)[:, targets != 0]
     wanted = targets[targets != 0]
-    expected = sum(F.cross_entropy(one, wanted, label_smoothing=0.1, reduction="sum") for one in logits) / passes
+    expected = (
+        sum(F.cross_entropy(one, wanted, label_smoothing=0.1, reduction="sum") for one in logits) / passes
+    )
     if rdrop:
         p, q = logits.log_softmax(-1)
-        both = F.kl_div(p, q, log_target=True, reduction="sum") + F.kl_div(q, p, log_target=True, reduction="sum")
+        both = F.kl_div(p, q, log_target=True, reduction="sum") + F.kl_div(
+            q, p, log_target=True, reduction="sum"
+        )
         expected = expected + rdrop * both / 4
     expected.backward()
 
@@ -109,6 +124,86 @@ def test_the_update_reads_nothing_back_to_the_host(variant):
             inputs[2][0].item()
 
 
+def gradient_of(model, batches, prepare=lambda model: None, **settings):
+    learner = Learner(
+        copy.deepcopy(model), TrainConfig(precision="float32", **settings), torch.device("cpu"), 100
+    )
+    prepare(learner.model)
+    for batch in batches:
+        learner.update(*batch)
+    return learner.gradient
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_recomputation_gives_the_same_gradients(variant):
+    model = random_model(variant)
+    batch = [next(batches_for(model).stream())]
+    torch.testing.assert_close(gradient_of(model, batch, recompute=True), gradient_of(model, batch))
+
+
+def test_recomputation_halves_the_activations_of_a_deep_model():
+    settings = {
+        "model.width": 64,
+        "model.encoder_layers": 6,
+        "model.decoder_layers": 6,
+        "train.batch_tokens": 2048,
+    }
+    pairs = encoded(random_sentences(500, longest=30), random_sentences(500, longest=30, seed=1))
+    plain, recomputed = (
+        peak_update_bytes(RunConfig.parse(settings | {"train.recompute": on}), pairs, 20)
+        for on in (False, True)
+    )
+    assert recomputed < plain / 2
+
+
+def test_compiled_blocks_give_the_same_gradients_and_are_shared_by_layers_and_trials():
+    model, compiled = random_model("transformer multihead"), CompileCounterWithBackend("aot_eager")
+    batch = [next(batches_for(model).stream())]
+    for dropout in (0.1, 0.3):
+        gradient = gradient_of(model, batch, partial(compile_blocks, backend=compiled), dropout=dropout)
+        torch.testing.assert_close(gradient, gradient_of(model, batch, dropout=dropout), atol=1e-4, rtol=1e-4)
+    assert compiled.frame_count == 2, "an encoder layer and a decoder layer"
+
+
+def test_accumulated_batches_give_the_gradient_of_one_large_batch():
+    model = random_model("transformer multihead")
+    source, target = next(batches_for(model).stream())
+    halves = zip(source.chunk(2, dim=1), target.chunk(2, dim=1), strict=True)
+    whole = gradient_of(model, [(source, target)], dropout=0)
+    torch.testing.assert_close(gradient_of(model, halves, dropout=0), whole, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_trial_gives_the_same_result_alone_or_in_company(prepared, tmp_path, device):
+    def train(name, seed):
+        torch.set_num_threads(1)
+        take_own_stream(torch.device(device))
+        trainer = trainer_for(
+            prepared,
+            tmp_path / name,
+            device,
+            train__seed=seed,
+            train__dropout=0.3,
+            train__precision="float32",
+        )
+        trainer.run()
+        return trainer.learner.average.cpu()
+
+    with ThreadPoolExecutor(3) as lanes:
+        alone = lanes.submit(train, "alone", 1).result()
+        same, other, _ = lanes.map(train, "abc", [1, 2, 3])
+    assert (same - alone).abs().mean() <= (1e-4 if device == "cuda" else 0) < (other - alone).abs().mean()
+
+
+@needs_gpu
+@pytest.mark.parametrize("settings", [{"compile": "always"}, {"recompute": True}, {"rdrop": 1.0}], ids=str)
+def test_wrapped_blocks_are_captured_too(prepared, tmp_path, settings):
+    own = {f"train.{key}": value for key, value in settings.items()}
+    trainer = trainer_for(prepared, tmp_path, "cuda", train__max_updates=400, train__accumulate=2, **own)
+    assert trainer.run()
+    assert trainer.progress.validations[-1].dev_bleu > 30
+
+
 @needs_gpu
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_captured_update_equals_the_eager_one(variant):
@@ -126,17 +221,26 @@ def test_the_captured_update_equals_the_eager_one(variant):
 @needs_gpu
 @pytest.mark.parametrize("architecture", ["transformer", "lstm"])
 def test_a_gpu_trains_in_bfloat16_to_a_useful_model(prepared, tmp_path, architecture):
-    trainer = trainer_for(prepared, tmp_path, "cuda", model__architecture=architecture, train__max_updates=400)
+    trainer = trainer_for(
+        prepared, tmp_path, "cuda", model__architecture=architecture, train__max_updates=400
+    )
     assert trainer.run()
     assert trainer.progress.validations[-1].dev_bleu > 30
 
 
 @pytest.mark.parametrize("variant", ["transformer multihead", "lstm bilinear"])
 def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path, variant):
-    settings = {**variant_settings(variant), "train.dropout": 0.3, "train.batch_tokens": 2048}
+    settings = {
+        **variant_settings(variant),
+        "train.dropout": 0.3,
+        "train.batch_tokens": 1024,
+        "train.accumulate": 2,
+    }
     whole = trainer_for(prepared, tmp_path / "whole", **settings)
     assert whole.run()
-    assert not trainer_for(prepared, tmp_path / "split", **settings).run(lambda progress: progress.updates < 7)
+    assert not trainer_for(prepared, tmp_path / "split", **settings).run(
+        lambda progress: progress.updates < 7
+    )
     resumed = trainer_for(prepared, tmp_path / "split", **settings)
     assert resumed.progress.updates == 7
     assert resumed.run()
@@ -163,7 +267,9 @@ def test_a_loss_that_turns_nan_stops_the_run_at_that_update(prepared, tmp_path):
 
 
 def test_a_run_that_stops_improving_ends_early_with_its_best_weights(prepared, tmp_path):
-    trainer = trainer_for(prepared, tmp_path, train__max_updates=300, train__validations=10, train__patience=2)
+    trainer = trainer_for(
+        prepared, tmp_path, train__max_updates=300, train__validations=10, train__patience=2
+    )
     best = {}
 
     def forget_after_two_validations(progress):

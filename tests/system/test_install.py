@@ -17,7 +17,9 @@ def call(*command, cwd=None):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs_from_an_installed_package(project, tmp_path_factory, origin):
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    shutil.copytree(ROOT, source, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
+    shutil.copytree(
+        ROOT, source, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist")
+    )
     if origin == "wheel":
         call(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=source)
         (package,) = source.glob("dist/*.whl")
@@ -25,7 +27,18 @@ def test_the_demo_runs_from_an_installed_package(project, tmp_path_factory, orig
         for command in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m test"):
             call("git", *command.split(), cwd=source)
         package = f"git+{source.as_uri()}"
-    call(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--target", site, package)
+    call(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+        site,
+        package,
+    )
 
     project.env["PYTHONPATH"] = str(site)
     where = project.run("-P", "-c", "import flows; print(flows.__file__)", program=[sys.executable])

@@ -46,19 +46,40 @@ def test_every_direction_ends_with_a_champion_and_nothing_is_left_running(origin
     for result in original.result.values():
         assert (result["promoted"], result["version"]) == (True, 1)
         assert result["trials"]["complete"] + result["trials"]["pruned"] == 4
-    assert {direction: one["version"] for direction, one in original.json("champions").items()} == {"en-de": 1, "es-en": 1}
+    assert {direction: one["version"] for direction, one in original.json("champions").items()} == {
+        "en-de": 1,
+        "es-en": 1,
+    }
     assert original.left_behind == original.still_running() == []
-    assert {path.name for path in original.folder.iterdir()} == {".nmtsweep", "corpus", "quick.yaml", "tasks.py", "flows.py"}
+    assert {path.name for path in original.folder.iterdir()} == {
+        ".nmtsweep",
+        "corpus",
+        "quick.yaml",
+        "tasks.py",
+        "flows.py",
+    }
 
 
 def test_prefect_has_every_step_with_its_artifacts_and_events(original):
     assert sorted(original.prefect("SELECT name, state_type FROM flow_run")) == [
         (name, "COMPLETED") for name in ("quick", "quick en-de", "quick es-en")
     ]
-    completed = {name for (name,) in original.prefect("SELECT name FROM task_run WHERE state_type = 'COMPLETED'")}
-    assert {"prepare en-de", "en-de trial 3", "en-de assemble 0", "evaluate es-en", "promote es-en"} <= completed
+    completed = {
+        name for (name,) in original.prefect("SELECT name FROM task_run WHERE state_type = 'COMPLETED'")
+    }
+    assert {
+        "prepare en-de",
+        "en-de trial 3",
+        "en-de assemble 0",
+        "evaluate es-en",
+        "promote es-en",
+    } <= completed
     artifacts = set(original.prefect("SELECT key, type FROM artifact"))
-    assert {("quick-en-de-leaderboard", "table"), ("en-de-decision", "markdown"), (None, "progress")} <= artifacts
+    assert {
+        ("quick-en-de-leaderboard", "table"),
+        ("en-de-decision", "markdown"),
+        (None, "progress"),
+    } <= artifacts
     assert len(original.prefect("SELECT id FROM events WHERE event = 'nmtsweep.model.promoted'")) == 2
 
 
@@ -70,22 +91,34 @@ def test_mlflow_has_every_trial_under_its_direction_and_sweep(swept):
     for trial in (trial for trial in trials if trial.run.data.tags["state"] == "complete"):
         data = trial.run.data
         assert {"model.attention", "model.width", "train.learning_rate", "data_digest"} <= data.params.keys()
-        assert {"dev_bleu", "dev_chrf", "tokens_per_second", "sentences_per_second", "megabytes"} <= data.metrics.keys()
+        assert {
+            "dev_bleu",
+            "dev_chrf",
+            "tokens_per_second",
+            "sentences_per_second",
+            "megabytes",
+        } <= data.metrics.keys()
         assert "tok:13a" in data.tags["bleu_signature"]
         assert [point.step for point in client.get_metric_history(trial.id, "curve/dev_loss")] == [30, 60]
         assert trial.run.inputs.dataset_inputs[0].dataset.digest == data.params["data_digest"]
         assert len(json.loads((trial.folder / "samples.json").read_text())["data"]) == 20
         rescored = nmtsweep.evaluate(trial.model_uri, "corpus/generated-dev.{lang}")
         assert rescored.bleu == pytest.approx(data.metrics["dev_bleu"])
-    assert [trial.run.data.tags["trial"] for trial in trials if trial.run.data.tags["role"] == "default"] == ["0"]
+    assert [trial.run.data.tags["trial"] for trial in trials if trial.run.data.tags["role"] == "default"] == [
+        "0"
+    ]
 
 
 def test_the_reported_bleu_is_what_sacrebleu_gives_for_the_translate_command(original, swept):
     swept.run("translate", "en-de", "--input", "corpus/generated-test.en", "--output", "out.de")
     sacrebleu = [str(Path(sys.executable).with_name("sacrebleu"))]
-    theirs = json.loads(swept.run("corpus/generated-test.de", "-i", "out.de", "-w", 6, program=sacrebleu).stdout)
+    theirs = json.loads(
+        swept.run("corpus/generated-test.de", "-i", "out.de", "-w", 6, program=sacrebleu).stdout
+    )
     ours = swept.json("evaluate", "en-de", "--data", "corpus/generated-test.{lang}")
-    assert theirs["score"] == pytest.approx(ours["bleu"]) == pytest.approx(original.result["en-de"]["test_bleu"])
+    assert (
+        theirs["score"] == pytest.approx(ours["bleu"]) == pytest.approx(original.result["en-de"]["test_bleu"])
+    )
     assert theirs["score"] > 5
     assert theirs["signature"] == ours["bleu_signature"]
 
@@ -94,7 +127,10 @@ def test_every_interface_gives_the_same_translation(swept):
     import mlflow
 
     expected = nmtsweep.translate("en-de", [SENTENCE, ""])
-    assert swept.run("translate", "models:/nmtsweep-en-de/1", stdin=f"{SENTENCE}\r\n\r\n").stdout.splitlines() == expected
+    assert (
+        swept.run("translate", "models:/nmtsweep-en-de/1", stdin=f"{SENTENCE}\r\n\r\n").stdout.splitlines()
+        == expected
+    )
     assert nmt_core.load(nmtsweep.export("en-de", "exported")).translate([SENTENCE, ""]) == expected
     mlflow.set_tracking_uri(open_registry().tracking.uri)
     model = mlflow.pyfunc.load_model("models:/nmtsweep-en-de@champion")
@@ -103,8 +139,9 @@ def test_every_interface_gives_the_same_translation(swept):
 
 def test_a_script_keeps_its_own_tasks_module(swept):
     (swept.folder / "tasks.py").write_text("MINE = True")
-    script = "import nmtsweep, tasks; print(*nmtsweep.champions()); import tasks; print(tasks.MINE, *nmtsweep.champions())"
-    assert swept.run("-c", script, program=[sys.executable]).stdout == "en-de es-en\nTrue en-de es-en\n"
+    script = "import nmtsweep; print(*nmtsweep.champions())\n"
+    script += "import tasks; print(*nmtsweep.champions(), tasks.MINE)"
+    assert swept.run("-c", script, program=[sys.executable]).stdout == "en-de es-en\nen-de es-en True\n"
 
 
 def test_the_report_is_one_offline_page(swept):
@@ -119,8 +156,12 @@ def test_a_finished_sweep_trains_nothing_even_after_gc(original, swept):
     before, garbage = swept.trials(), swept.json("gc")["models"]
     assert garbage and all(record.has_model() for record in runs(state="complete"))
     assert swept.json("gc", "--yes")["models"] == garbage
-    assert {record.id for record in runs(state="complete") if not record.has_model()} == {one["run_id"] for one in garbage}
-    assert len(list(original.home.glob("artifacts/*/*/artifacts/model"))) > len(list(swept.home.glob("artifacts/*/*/artifacts/model")))
+    assert {record.id for record in runs(state="complete") if not record.has_model()} == {
+        one["run_id"] for one in garbage
+    }
+    assert len(list(original.home.glob("artifacts/*/*/artifacts/model"))) > len(
+        list(swept.home.glob("artifacts/*/*/artifacts/model"))
+    )
 
     assert swept.json("sweep", "quick.yaml")["directions"] == original.result
     assert swept.trials() == before
@@ -159,7 +200,9 @@ def test_a_larger_budget_extends_and_an_edited_space_keeps_what_fits(swept):
 
 
 def test_a_corpus_edited_in_place_starts_from_the_best_settings_and_rescores_the_champion(swept):
-    best = max(runs(state="complete", direction="en-de"), key=lambda trial: trial.run.data.metrics["dev_bleu"]).run.data
+    best = max(
+        runs(state="complete", direction="en-de"), key=lambda trial: trial.run.data.metrics["dev_bleu"]
+    ).run.data
     for path in (swept.folder / "corpus").glob("generated-[tg][ra]*"):
         path.write_text("".join(path.read_text().splitlines(keepends=True)[10:]))
     result = swept.sweep("quick.yaml", "--set", "directions=en-de", "--set", "budget.trials=1")
@@ -177,6 +220,8 @@ def test_a_corpus_edited_in_place_starts_from_the_best_settings_and_rescores_the
 def test_a_size_limit_chooses_among_the_models_already_trained(swept):
     single = max(trial.run.data.metrics["megabytes"] for trial in runs(state="complete", direction="en-de"))
     before = swept.trials()
-    result = swept.sweep("quick.yaml", "--set", "directions=en-de", "--set", f"promotion.max_megabytes={single * 1.01}")
+    result = swept.sweep(
+        "quick.yaml", "--set", "directions=en-de", "--set", f"promotion.max_megabytes={single * 1.01}"
+    )
     assert result["findings"]["ensemble_size"] == 1
     assert swept.trials() == before

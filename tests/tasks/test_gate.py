@@ -7,9 +7,19 @@ from tasks.gate import Evidence, judge
 
 
 def evidence(gain=None, p_value=0.01, low=0.5, **changes):
-    usual = {"sentences": 500, "challenger_bleu": 30, "challenger_chrf": 50, "copy_bleu": 2, "latency_ms": 20, "megabytes": 5}
+    usual = {
+        "sentences": 500,
+        "challenger_bleu": 30,
+        "challenger_chrf": 50,
+        "copy_bleu": 2,
+        "latency_ms": 20,
+        "megabytes": 5,
+    }
     if gain is not None:
-        usual |= {"champion_bleu": 30 - gain, "comparison": Comparison(gain=gain, p_value=p_value, interval=(low, 9))}
+        usual |= {
+            "champion_bleu": 30 - gain,
+            "comparison": Comparison(gain=gain, p_value=p_value, interval=(low, 9)),
+        }
     return Evidence(bleu_signature="", **usual | changes)
 
 

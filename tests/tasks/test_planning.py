@@ -39,7 +39,9 @@ def test_the_template_is_a_valid_sweep_with_every_comment_switched_on(tmp_path):
 
 
 def test_set_reaches_into_the_file_and_a_model_setting_becomes_fixed(tmp_path):
-    (tmp_path / "s.yaml").write_text("name: 2027\ndirections: en-de\ndata: {train: c}\nbudget: {minutes: 3}\nfixed: {train: {seed: 1}}")
+    (tmp_path / "s.yaml").write_text(
+        "name: 2027\ndirections: en-de\ndata: {train: c}\nbudget: {minutes: 3}\nfixed: {train: {seed: 1}}"
+    )
     settings = {"budget.trials": 2, "train.dropout": 0, "fixed.train.seed": 7}
     config = SweepConfig.read(tmp_path / "s.yaml", settings)
     assert (config.name, config.budget) == ("2027", Budget(trials=2, minutes=3))

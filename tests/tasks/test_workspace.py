@@ -10,14 +10,17 @@ from tasks.tracking import tracking_in
 from tasks.workspace import Workspace
 
 WORKER = """
-from tasks.studies import studies_in
+from search_spaces.space import Spaces, plain_defaults
+from tasks.studies import ask, studies_in
 from tasks.tracking import tracking_in
 from tasks.workspace import Workspace
 
+space = Spaces.load("default", {}).train
 tracking, study = tracking_in(Workspace.open()), studies_in(Workspace.open()).open("shared")
 for _ in range(5):
-    trial, record = study.ask(), tracking.start(tracking.experiment("shared"), "trial", {})
-    record.log({"x": (x := trial.suggest_float("x", 0, 1))})
+    trial = ask(study, space, plain_defaults, {})
+    record = tracking.start(tracking.experiment("shared"), "trial", {})
+    record.log({"x": (x := trial.params["train.learning_rate"])})
     record.end()
     study.tell(trial, x)
 """
@@ -32,7 +35,9 @@ def test_eight_workers_and_a_reader_on_a_new_workspace_lose_no_trial():
         assert worker.wait() == 0
     assert seen == sorted(seen)
     assert count(studies_in(workspace).open("shared")).complete == 40
-    assert len({run.data.metrics["x"] for run in tracking.runs(tracking.experiment("shared"), "FINISHED")}) == 40
+    assert (
+        len({run.data.metrics["x"] for run in tracking.runs(tracking.experiment("shared"), "FINISHED")}) == 40
+    )
 
 
 def test_only_the_owner_can_enter_a_workspace():

@@ -1,0 +1,174 @@
+"""`nmtsweep up`, used as people use it: through a browser, a schedule and the Cancel button."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.project import Project, wait_for
+
+ENDLESS = {"train.max_updates": 10**6}
+
+
+class Up(Project):
+    def bring_up(self):
+        self.process = self.start("up", "--prefect-port", 0, "--mlflow-port", 0)
+        lines = [self.process.stdout.readline() for _ in range(2)]
+        assert all(lines), self.process.stderr.read()
+        self.prefect_url, self.mlflow_url = (re.search(r"http://[\d.:]+", line)[0] for line in lines)
+        self.password = (self.home / "secrets/password").read_text()
+
+    def post(self, route, **body):
+        answer = httpx.post(
+            f"{self.prefect_url}/api/{route}", json=body, auth=("nmtsweep", self.password), timeout=60
+        )
+        return answer.raise_for_status().json()
+
+    def submit(self, deployment, **parameters):
+        ((found,),) = self.prefect(f"SELECT id FROM deployment WHERE name = '{deployment}'")
+        return self.post(f"deployments/{found}/create_flow_run", parameters=parameters)["id"]
+
+    def outcome(self, where):
+        ended = "state_type IN ('COMPLETED', 'FAILED', 'CRASHED', 'CANCELLED')"
+        return wait_for(lambda: self.prefect(f"SELECT state_name FROM flow_run WHERE {ended} AND {where}"))[
+            0
+        ][0]
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory, corpus, blank_workspace):
+    with closing(Up(tmp_path_factory.mktemp("up"), corpus, blank_workspace)) as project:
+        project.bring_up()
+        yield project
+
+
+@pytest.fixture
+def page(up):
+    chromium = shutil.which("chromium") or pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=chromium, args=[offline])
+        login = {"username": "nmtsweep", "password": up.password, "origin": up.mlflow_url}
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, http_credentials=login)
+        page.set_default_timeout(60_000)
+        expect.set_options(timeout=120_000)
+        page.goto(f"{up.prefect_url}/deployments")
+        page.get_by_placeholder("admin:pass").fill(f"nmtsweep:{up.password}")
+        page.get_by_role("button", name="Login").click()
+        yield page
+        browser.close()
+
+
+def screenshot(page, name):
+    if folder := os.environ.get("NMTSWEEP_SCREENSHOTS"):
+        page.wait_for_timeout(2000)
+        page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+# BROWSER
+
+
+def test_a_schedule_fires_a_run_and_the_next_one_trains_nothing(up):
+    file = up.write_sweep("nightly", directions=["de-en"])
+    deployment = up.json("schedule", file, "--cron", "* * * * *")["deployment"]
+    assert up.outcome(f"deployment_id = '{deployment}' AND auto_scheduled") == "Completed"
+    up.run("schedule", file)
+    assert up.prefect("SELECT id FROM deployment_schedule") == []
+    before = up.trials()
+    assert up.outcome(f"id = '{up.submit('nightly')}'") == "Completed"
+    assert up.trials() == before
+    assert [decision["action"] for decision in up.json("history", "de-en")] == ["promoted"]
+
+
+def test_models_are_evaluated_promoted_and_rolled_back_from_either_side(up, bundles):
+    for name in ("weak", "good"):
+        manifest = json.loads(
+            (shutil.copytree(bundles[name].folder, up.folder / name) / "manifest.json").read_text()
+        )
+        assert manifest["directions"] == ["en-de"]
+    gate = "corpus/generated-gate.{lang}"
+    up.run("promote", "en-de", "weak", "--data", gate)
+    assert up.outcome("name = 'promote en-de'") == "Completed", "the command used the running server"
+    before = up.json("champions")["en-de"]["version"]
+    assert up.outcome(f"id = '{up.submit('evaluate', model='en-de', data=gate)}'") == "Completed"
+    assert (
+        up.outcome(f"id = '{up.submit('promote', direction='en-de', model='good', gate=gate)}'")
+        == "Completed"
+    )
+    assert up.json("champions")["en-de"]["version"] == before + 1
+    assert up.outcome(f"id = '{up.submit('rollback', direction='en-de')}'") == "Completed"
+    assert up.json("champions")["en-de"]["version"] == before
+    wait_for(lambda: up.prefect("SELECT id FROM events WHERE event = 'nmtsweep.model.rolled-back'"))
+
+
+@pytest.mark.parametrize("origin", ["worker", "command"])
+def test_cancelling_ends_the_training_and_the_stores_agree(up, page, origin):
+    file = up.write_sweep(origin, ENDLESS, directions=["es-de"])
+    if origin == "worker":
+        up.run("schedule", file)
+        up.submit(origin)
+    else:
+        command = up.start("sweep", file)
+    wait_for(lambda: len([trial for trial in up.trials() if trial[0].startswith(origin)]) == 2)
+    wait_for(
+        lambda: up.prefect("SELECT id FROM task_run WHERE name = 'es-de trial 1' AND state_type = 'RUNNING'")
+    )
+    ((run,),) = up.prefect(f"SELECT id FROM flow_run WHERE name = '{origin}'")
+    assert up.processes("lane_host")
+
+    page.goto(f"{up.prefect_url}/runs/flow-run/{run}")
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("alertdialog").get_by_role("button", name=re.compile("Confirm|Cancel run", re.I)).click()
+    wait_for(lambda: not up.processes("lane_host"), seconds=10)
+    if origin == "command":
+        assert "cancelled" in up.finish(command, status=1).stderr
+    wait_for(lambda: not up.still_running())
+    assert up.outcome(f"id = '{run}'") == up.outcome(f"name = '{origin} es-de'") == "Cancelled"
+    assert [trial[2] for trial in up.trials() if trial[0].startswith(origin)] == ["WAITING"] * 2
+    assert [status for _, status in up.runs("train")[-2:]] == ["KILLED"] * 2
+    assert "es-de" not in up.json("champions")
+
+
+def test_requests_without_the_password_are_refused(up):
+    ((deployment,),) = up.prefect("SELECT id FROM deployment WHERE name = 'rollback'")
+    start = f"{up.prefect_url}/api/deployments/{deployment}/create_flow_run"
+    create = f"{up.mlflow_url}/api/2.0/mlflow/registered-models/create"
+    for url, body in ((start, {"parameters": {"direction": "a-b"}}), (create, {"name": "new"})):
+        assert httpx.post(url, json=body).status_code == 401
+        assert httpx.post(url, json=body, auth=("nmtsweep", "guess")).status_code == 401
+
+    login, other_page = ("nmtsweep", up.password), {"Origin": "http://127.0.0.1:1"}
+    assert httpx.post(create, json={"name": "new"}, auth=login, headers=other_page).status_code == 403
+    assert httpx.post(create, json={"name": "new"}, auth=login).status_code == 200
+    preflight = httpx.options(start, headers=other_page | {"Access-Control-Request-Method": "POST"})
+    assert "access-control-allow-origin" not in preflight.headers
+    listening = [
+        one for process in up.processes() for one in process.net_connections() if one.status == "LISTEN"
+    ]
+    assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+    assert up.files_containing(up.password) == []
+
+
+def test_a_second_up_and_a_taken_port_are_refused(up, project):
+    assert "already running" in up.run("up", status=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        refusal = project.run("up", "--prefect-port", 0, "--mlflow-port", port, status=2).stderr
+    assert f"port {port} is not free" in refusal and "--mlflow-port" in refusal
+
+
+def test_ctrl_c_stops_everything_even_in_the_middle_of_a_sweep(up):
+    up.run("schedule", up.write_sweep("last", ENDLESS, directions=["de-es"]))
+    up.submit("last")
+    wait_for(lambda: any(trial[0].startswith("last") for trial in up.trials()))
+    os.killpg(up.process.pid, signal.SIGINT)
+    up.finish(up.process)
+    assert up.processes() == up.still_running() == []
