@@ -2,16 +2,14 @@
 
 import shlex
 import sys
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 
 from prefect import Flow, get_client
-from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.deployments.runner import RunnerDeployment
-from prefect.schedules import Cron
-from prefect.types.entrypoint import EntrypointType
+from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate, WorkPoolCreate
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectNotFound
 from prefect.workers.process import ProcessWorker
-from pydantic import ValidationError
 from tzlocal import get_localzone_name
 
 from flows.models import evaluate_flow, promote_flow, rollback_flow
@@ -20,10 +18,17 @@ from nmt_core.errors import InputError
 from tasks.config import SweepConfig
 
 POOL = "nmtsweep"
+_EXAMPLES: dict[Flow[..., Any], dict[str, Any]] = {
+    sweep_flow: {"name": "my-sweep", "directions": "en-de", "data": {"train": "corpus/train.{lang}"}},
+    evaluate_flow: {},
+    promote_flow: {},
+    rollback_flow: {},
+}
 
 
 def register_deployments() -> None:
-    """Making the pool here, with its template, keeps the server from fetching one from GitHub."""
+    """One for each flow. Schedules and values that a user gave them in the UI are kept."""
+    # Making the pool here, with its template, keeps the server from fetching one from GitHub.
     template = ProcessWorker.get_default_base_job_template()
     template["variables"]["properties"]["command"]["default"] = shlex.join(
         [sys.executable, "-P", "-m", "flows.engine"]
@@ -32,9 +37,14 @@ def register_deployments() -> None:
         client.create_work_pool(
             WorkPoolCreate(name=POOL, type="process", base_job_template=template), overwrite=True
         )
-    flows: list[Flow[..., Any]] = [sweep_flow, evaluate_flow, promote_flow, rollback_flow]
-    for flow in flows:
-        _deploy(flow, flow.name)
+        for flow, example in _EXAMPLES.items():
+            try:
+                existing = client.read_deployment_by_name(f"{flow.name}/{flow.name}")
+                client.update_deployment(existing.id, DeploymentUpdate(**_definition(flow)))
+            except ObjectNotFound:
+                client.create_deployment(
+                    client.create_flow(flow), flow.name, parameters=example, **_definition(flow)
+                )
 
 
 def schedule_sweep(config: SweepConfig, cron: str | None) -> UUID:
@@ -42,21 +52,40 @@ def schedule_sweep(config: SweepConfig, cron: str | None) -> UUID:
     if config.name == sweep_flow.name:
         raise InputError(f"name: {config.name} is the blank form's deployment. Choose another name.")
     try:
-        schedules = [Cron(cron, timezone=get_localzone_name())] if cron else []
-    except (ValueError, ValidationError):
+        schedules = [CronSchedule(cron=cron, timezone=get_localzone_name())] if cron else []
+    except ValueError:
         raise InputError(f'--cron {cron}: not a cron schedule. "0 2 * * *" is every night at two.') from None
     register_deployments()
-    parameters = config.model_dump(mode="json", exclude_none=True)
-    return _deploy(sweep_flow, config.name, parameters=parameters, schedules=schedules)
+    with get_client(sync_client=True) as client:
+        return client.create_deployment(
+            client.create_flow(sweep_flow),
+            config.name,
+            parameters=config.model_dump(mode="json", exclude_none=True),
+            schedules=[DeploymentScheduleCreate(schedule=schedule) for schedule in schedules],
+            **_definition(sweep_flow),
+        )
 
 
-def _deploy(flow: Flow[..., Any], name: str, **options: Any) -> UUID:
-    deployment = RunnerDeployment.from_flow(
-        flow,
-        name,
-        description=flow.description and flow.description.partition("\n")[0],
-        work_pool_name=POOL,
-        entrypoint_type=EntrypointType.MODULE_PATH,
-        **options,
-    )
-    return cast(UUID, deployment.apply())
+def _definition(flow: Flow[..., Any]) -> dict[str, Any]:
+    form = _without_nulls(flow.parameters.model_dump_for_openapi())
+    for field, shown in form["properties"].items():
+        shown["title"] = field.capitalize()
+    return {
+        "entrypoint": f"{flow.fn.__module__}.{flow.fn.__name__}",
+        "description": (flow.description or "").partition("\n")[0],
+        "work_pool_name": POOL,
+        "parameter_openapi_schema": form,
+        "enforce_parameter_schema": True,
+    }
+
+
+def _without_nulls(schema: Any) -> Any:
+    """The form shows an optional value as tabs named "str" and "None". This makes it a box to leave empty."""
+    if not isinstance(schema, dict):
+        return schema
+    plain = {key: _without_nulls(value) for key, value in schema.items() if value is not None}
+    match plain.get("anyOf"):
+        case [value, {"type": "null"}]:
+            del plain["anyOf"]
+            return plain | value
+    return plain

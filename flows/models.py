@@ -1,9 +1,8 @@
 """Flows about one model. Their docstrings fill the run forms."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from prefect import flow
-from pydantic import Field
 
 from nmt_core.evaluation import Evaluation
 from tasks.announcements import announce_decision, announce_table
@@ -11,11 +10,9 @@ from tasks.commands import evaluate_model, open_registry, promote_model, roll_ba
 from tasks.registry import Decision
 from tasks.workspace import enter_base_folder
 
-Settings = Annotated[dict[str, Any], Field(title="Settings")]
-
 
 @flow(name="evaluate", flow_run_name="evaluate {model}", persist_result=False)
-def evaluate_flow(model: str, data: str, settings: Settings = {}) -> Evaluation:
+def evaluate_flow(model: str, data: str, settings: dict[str, Any] = {}) -> Evaluation:
     """Scores a model with BLEU and chrF.
 
     Args:
@@ -35,7 +32,9 @@ def evaluate_flow(model: str, data: str, settings: Settings = {}) -> Evaluation:
 
 
 @flow(name="promote", flow_run_name="promote {direction}", persist_result=False)
-def promote_flow(direction: str, model: str, gate: str | None = None, settings: Settings = {}) -> Decision:
+def promote_flow(
+    direction: str, model: str, gate: str | None = None, settings: dict[str, Any] = {}
+) -> Decision:
     """Puts a model through the gate. It becomes the champion only if it passes.
 
     Args:

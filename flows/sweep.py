@@ -1,19 +1,18 @@
 """The sweep flow. Its parameters are the fields of the sweep file, and its docstring fills the run form."""
 
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
 from prefect import flow, tags
 from prefect.client.schemas.objects import State
 from prefect.logging import get_run_logger
 from prefect.states import Cancelled, Completed
-from pydantic import Field
 
 from flows.direction import NoModelError, current_sweep, direction_flow
-from nmt_core.config import DataConfig
+from nmt_core.config import DataConfig, Strings
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
 from tasks.announcements import announce_failure, announce_links
-from tasks.config import Budget, Directions, Name, Promotion, SweepConfig
+from tasks.config import USUAL_BUDGET, Budget, Name, Promotion, SweepConfig, WrittenSpace
 from tasks.lanes import InterruptedJobError
 from tasks.planning import Plan
 from tasks.registry import Registry
@@ -36,22 +35,22 @@ class DirectionsFailedError(Exception):
 
 @flow(name="sweep", flow_run_name="{name}", persist_result=False)
 def sweep_flow(
-    name: Annotated[Name, Field(title="Name")],
-    directions: Annotated[Directions, Field(title="Directions")],
-    data: Annotated[DataConfig, Field(title="Data")],
-    space: Annotated[str | dict[str, Any], Field(title="Search space")] = "default",
-    budget: Annotated[Budget, Field(title="Budget")] = Budget(),  # noqa: B008
-    fixed: Annotated[dict[str, Any], Field(title="Fixed settings")] = {},
-    promotion: Annotated[Promotion, Field(title="Promotion")] = Promotion(),  # noqa: B008
+    name: Name,
+    directions: Strings,
+    data: DataConfig,
+    space: WrittenSpace = "default",
+    budget: Budget = USUAL_BUDGET,
+    fixed: dict[str, Any] = {},
+    promotion: Promotion = Promotion(),  # noqa: B008 (it is frozen)
 ) -> State[SweepResult]:
     """Trains many models for each direction, and promotes the best if it beats the champion.
 
     Args:
         name: Names the sweep and its MLflow experiment. The same name again resumes or extends it.
         directions: Source and target codes, such as en-de, or a pattern over the files found, such as en-*.
-        data: Line-aligned files. Relative paths start where `nmtsweep up` was run.
+        data: Line-aligned files. Relative paths start in the folder where the services were started.
         space: What to search: default, transformer, lstm, or the path of a space file.
-        budget: For each direction, whichever ends first. With neither: 24 trials or 30 minutes.
+        budget: For each direction, whichever ends first. Clear one to have only the other.
         fixed: Settings taken out of the search, such as {"train.max_updates": 2000}.
         promotion: What a model must show on the gate set to become the champion.
     """
@@ -93,8 +92,11 @@ def _sweep(workspace: Workspace, config: SweepConfig) -> State[SweepResult]:
     plan = Plan.of(config, workspace)
     with SweepRun.start(workspace, config, plan.spaces) as run:
         current_sweep.set(run)
-        runs_page = tracking_in(workspace).link(f"experiments/{run.record.run.info.experiment_id}/runs")
-        announce_links({"Compare this sweep's runs": runs_page}, config.name, "mlflow")
+        runs_page = f"experiments/{run.record.run.info.experiment_id}/runs"
+        trials = tracking_in(workspace).link(runs_page, searchFilter="tags.kind = 'train'")
+        announce_links(
+            {"Compare the trials": trials, "The sweep and its report": run.record.link}, config.name, "mlflow"
+        )
         run.record.log_text("sweep.json", config.model_dump_json(indent=2))
         try:
             results = {str(direction): _run_direction(run, direction) for direction in plan.sources}

@@ -10,11 +10,19 @@ MAX_TOKENS = 256
 """The longest sentence that a model trains on or reads at once, with its end token."""
 MAX_OUTPUT_TOKENS = 4 * MAX_TOKENS
 
-Strings = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Strings = Annotated[
+    list[str],
+    Field(min_length=1),
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value,
+        json_schema_input_type=Annotated[str, Field(title="One")]
+        | Annotated[list[str], Field(title="Several")],
+    ),
+]
 
 
 class DataConfig(Section):
-    train: Strings = Field(title="Training corpora", min_length=1)
+    train: Strings = Field(title="Training corpora")
     """Paths or URLs, such as /data/train.{lang}.gz. {lang} stands for each side's language code."""
     dev: str | None = Field(None, title="Development set")
     """Trials are chosen on it. Left out, it is held out of the training corpora."""

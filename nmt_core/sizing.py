@@ -68,6 +68,8 @@ class Sizing:
     hardware: Hardware
     seconds: float | None = None
     """How long one model may train."""
+    updates: int | None = None
+    """How many updates it may make."""
 
     @property
     def vocabulary(self) -> int:
@@ -90,13 +92,16 @@ class Sizing:
         epochs = min(epochs / (1 + rdrop), 60)
         # About 1,500 updates in a short run, in batches no larger than the device needs to be busy.
         batch = 2 ** round(math.log2(epochs * self._corpus_tokens / 1500))
+        batch = int(np.clip(batch, 512, 4096 if self.hardware.gpus else 2048))
+        passes = self.updates * batch / self._corpus_tokens if self.updates else epochs
+        passes = min(passes, epochs) if self.seconds else passes
         fitted: dict[str, Any] = {
             "tokenizer.vocabulary_size": self.vocabulary,
             "model.architecture": architecture,
             "train.learning_rate": round(RunConfig().train.learning_rate * math.sqrt(128 / scale.width), 4),
-            "train.dropout": round(float(np.interp(epochs, [3, 10, 25, 60], [0.04, 0.07, 0.16, 0.3])), 2),
+            "train.dropout": round(float(np.interp(passes, [3, 10, 25, 60], [0.04, 0.07, 0.16, 0.3])), 2),
             "train.rdrop": 1.5 if rdrop else 0.0,
-            "train.batch_tokens": int(np.clip(batch, 512, 4096 if self.hardware.gpus else 2048)),
+            "train.batch_tokens": batch,
             "train.max_epochs": 60 if self.seconds else max(3, round(epochs)),
             "train.max_seconds": self.seconds,
             "train.validations": 8 if (self.seconds or math.inf) > 120 else 4,

@@ -115,7 +115,7 @@ def translate(arguments: Namespace) -> None:
         output = sys.stdout.buffer
         if arguments.output:
             path = Path(arguments.output).resolve()
-            # A file is replaced only once it is whole, so it may be the input too. A device cannot be replaced.
+            # A file is replaced only once it is whole, so it may be the input too. A device is not.
             draft = path if path.exists() and not path.is_file() else stack.enter_context(staged(path))
             output = stack.enter_context(draft.open("wb"))
         for translation in translations:

@@ -79,7 +79,11 @@ def announce_decision(decision: Decision, tracking: Tracking, is_new: bool = Tru
     if decision.version:
         route = f"models/{name}/versions/{decision.version}"
         lines += ["", _link_list({f"The champion, version {decision.version}": tracking.link(route)})]
-    create_markdown_artifact("\n".join(lines), key=artifact_key(decision.direction, "decision"))
+    create_markdown_artifact(
+        "\n".join(lines),
+        key=artifact_key(decision.direction, "decision"),
+        description=decision.action.capitalize(),
+    )
     if is_new:
         emit_event(
             f"nmtsweep.model.{artifact_key(decision.action)}",

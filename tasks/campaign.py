@@ -1,6 +1,7 @@
 """One direction of one sweep on one version of its data: all that its tasks share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from nmt_core.bundle import Bundle
-from nmt_core.config import DecodeConfig, RunConfig
+from nmt_core.config import DecodeConfig, RunConfig, TrainConfig
 from nmt_core.data.downloads import without_secrets
 from nmt_core.data.prepared import Prepared
 from nmt_core.evaluation import Evaluation
@@ -66,8 +67,10 @@ class Campaign:
 
     @cached_property
     def sizing(self) -> Sizing:
-        own_limit = flatten(self.config.fixed).get("train.max_seconds")
-        return Sizing(self.prepared.summary, self.hardware, own_limit or self.timetable.trial_seconds)
+        fixed = flatten(self.config.fixed)
+        limits = TrainConfig.parse({key: fixed.get(f"train.{key}") for key in ("max_seconds", "max_updates")})
+        seconds = limits.max_seconds or self.timetable.trial_seconds
+        return Sizing(self.prepared.summary, self.hardware, seconds, limits.max_updates)
 
     def evaluate(self, bundles: Sequence[Bundle], decode: DecodeConfig, split: str) -> Evaluation:
         return self.lanes.run("evaluate", bundles, decode, list(self.prepared.pairs(split)))
@@ -128,7 +131,7 @@ class Campaign:
 
     def _refitted(self, trial: FrozenTrial) -> FrozenTrial | None:
         space, config = self.spaces.train, trial.user_attrs["config"]
-        own_sizing = Sizing(self.prepared.summary, self.hardware, trial.user_attrs["sized_for"])
+        own_sizing = replace(self.sizing, seconds=trial.user_attrs["sized_for"])
         params, settings = space.nearest(config, own_sizing.defaults)
         would_be = own_sizing.configure(settings).flat()
         if any(would_be.get(path) != config.get(path) for path in {*settings, *trial.user_attrs["settings"]}):

@@ -21,7 +21,10 @@ class Budget(Section):
     """Time from preparation to promotion. Trials are sized to fit it."""
 
     def or_usual(self) -> "Budget":
-        return self if self.trials or self.minutes else Budget(trials=24, minutes=30)
+        return self if self.trials or self.minutes else USUAL_BUDGET
+
+
+USUAL_BUDGET = Budget(trials=24, minutes=30)
 
 
 class Promotion(Section):
@@ -56,14 +59,16 @@ def _is_a_name(name: str) -> str:
 
 
 Name = Annotated[str, Field(max_length=60, coerce_numbers_to_str=True), AfterValidator(_is_a_name)]
-Directions = Annotated[Strings, Field(min_length=1)]
+WrittenSpace = (
+    Annotated[str, Field(title="Name or file")] | Annotated[dict[str, Any], Field(title="Written here")]
+)
 
 
 class SweepConfig(Section):
     name: Name
-    directions: Directions
+    directions: Strings
     data: DataConfig
-    space: str | dict[str, Any] = "default"
+    space: WrittenSpace = "default"
     budget: Budget = Budget()
     fixed: dict[str, Any] = Field(default_factory=dict)
     promotion: Promotion = Promotion()

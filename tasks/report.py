@@ -17,7 +17,7 @@ from tasks.workspace import Workspace
 
 REPORT, RESULT = "report.html", "result.json"
 _MOST_DIRECTIONS_PLOTTED = 20
-_FEWEST_TRIALS_FOR_IMPORTANCE = 4
+_FEWEST_TRIALS_FOR_IMPORTANCE = 3
 _MOST_CURVES = 40
 
 

@@ -12,7 +12,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Experiment, InputTag, Metric, Param, Run, RunTag
@@ -122,10 +122,10 @@ class Tracking:
             raise InputError(f"{uri} is not in the workspace {self.workspace.home}: {error}") from None
         raise InputError(f"{uri}: write models:/NAME/VERSION, models:/NAME@ALIAS or runs:/RUN_ID/{MODEL}.")
 
-    def link(self, route: str) -> str:
+    def link(self, route: str, **query: str) -> str:
         """An address in MLflow's UI. Without the query, it opens on its view for generative AI."""
         base = self.workspace.services().get("mlflow", f"http://127.0.0.1:{DEFAULT_PORT}")
-        return f"{base}/#/{route}?workflowType=machine_learning"
+        return f"{base}/#/{route}?{urlencode({'workflowType': 'machine_learning', **query})}"
 
 
 @cache

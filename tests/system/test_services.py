@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.project import Project, wait_for
 
-ENDLESS = {"train.max_updates": 10**6}
+ENDLESS = {"train.max_updates": 10**4, "train.validations": 100, "train.patience": 100}
 
 
 class Up(Project):
@@ -59,10 +59,11 @@ def page(up):
         login = {"username": "nmtsweep", "password": up.password, "origin": up.mlflow_url}
         page = browser.new_page(viewport={"width": 1280, "height": 800}, http_credentials=login)
         page.set_default_timeout(60_000)
-        expect.set_options(timeout=120_000)
+        expect.set_options(timeout=60_000)
         page.goto(f"{up.prefect_url}/deployments")
         page.get_by_placeholder("admin:pass").fill(f"nmtsweep:{up.password}")
-        page.get_by_role("button", name="Login").click()
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Logout").wait_for()
         yield page
         browser.close()
 
@@ -73,14 +74,50 @@ def screenshot(page, name):
         page.screenshot(path=Path(folder, f"{name}.png"))
 
 
-# BROWSER
+def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page):
+    page.get_by_role("link", name="sweep", exact=True).first.click()
+    page.get_by_role("button", name="Run", exact=True).click()
+    page.get_by_role("menuitem", name="Custom run").click()
+    page.get_by_label("Name", exact=True).fill("captions")
+    page.get_by_text("en-de", exact=True).fill("en-es")
+    page.get_by_text("corpus/train.{lang}", exact=True).fill("corpus/generated-train.{lang}")
+    screenshot(page, "form")
+    page.get_by_label("Trials").fill("4")
+    page.locator(".cm-content").first.fill(json.dumps(QUICK))
+    page.get_by_role("button", name="Submit").click()
+    page.get_by_role("link", name="View run").click()
+    assert up.outcome("name = 'captions'") == "Completed"
+    page.reload()
+    expect(page.get_by_text("Completed", exact=True).first).to_be_visible()
+
+    ((links,),) = up.prefect("SELECT data FROM artifact WHERE key = 'captions-mlflow'")
+    page.goto(re.search(r"\((http[^)]+)\)", links)[1])
+    page.get_by_role("button", name="Close").click()  # MLflow's assistant
+    page.get_by_role("gridcell", name="en-es").get_by_role("button").first.click()
+    for number in (0, 1):
+        row = page.get_by_role("row").filter(has=page.get_by_role("link", name=f"en-es trial {number}"))
+        row.get_by_role("checkbox").first.click()
+    page.get_by_role("button", name="Compare", exact=True).click()
+    expect(page.get_by_text("Comparing 2 Runs")).to_be_visible()
+    architectures = page.get_by_role("row").filter(has_text="model.architecture")
+    expect(architectures).to_contain_text("transformer")
+    expect(architectures).to_contain_text("lstm")
+    architectures.evaluate("row => row.scrollIntoView({block: 'center'})")
+    screenshot(page, "compare")
+
+    page.goto(f"{up.mlflow_url}/#/models?workflowType=machine_learning")
+    page.get_by_role("link", name="nmtsweep-en-es").click()
+    expect(page.get_by_text("champion").first).to_be_visible()
+    page.get_by_role("link", name="Version 1").click()
+    expect(page.get_by_text("first champion, with")).to_be_visible()
 
 
 def test_a_schedule_fires_a_run_and_the_next_one_trains_nothing(up):
     file = up.write_sweep("nightly", directions=["de-en"])
     deployment = up.json("schedule", file, "--cron", "* * * * *")["deployment"]
-    assert up.outcome(f"deployment_id = '{deployment}' AND auto_scheduled") == "Completed"
+    wait_for(lambda: up.prefect("SELECT id FROM flow_run WHERE name = 'nightly' AND auto_scheduled"))
     up.run("schedule", file)
+    assert up.outcome(f"deployment_id = '{deployment}' AND auto_scheduled") == "Completed"
     assert up.prefect("SELECT id FROM deployment_schedule") == []
     before = up.trials()
     assert up.outcome(f"id = '{up.submit('nightly')}'") == "Completed"
@@ -90,10 +127,7 @@ def test_a_schedule_fires_a_run_and_the_next_one_trains_nothing(up):
 
 def test_models_are_evaluated_promoted_and_rolled_back_from_either_side(up, bundles):
     for name in ("weak", "good"):
-        manifest = json.loads(
-            (shutil.copytree(bundles[name].folder, up.folder / name) / "manifest.json").read_text()
-        )
-        assert manifest["directions"] == ["en-de"]
+        shutil.copytree(bundles[name].folder, up.folder / name)
     gate = "corpus/generated-gate.{lang}"
     up.run("promote", "en-de", "weak", "--data", gate)
     assert up.outcome("name = 'promote en-de'") == "Completed", "the command used the running server"
@@ -118,15 +152,17 @@ def test_cancelling_ends_the_training_and_the_stores_agree(up, page, origin):
     else:
         command = up.start("sweep", file)
     wait_for(lambda: len([trial for trial in up.trials() if trial[0].startswith(origin)]) == 2)
-    wait_for(
-        lambda: up.prefect("SELECT id FROM task_run WHERE name = 'es-de trial 1' AND state_type = 'RUNNING'")
-    )
+    wait_for(lambda: up.has(f"scratch/{origin}/**/checkpoint.safetensors"))
     ((run,),) = up.prefect(f"SELECT id FROM flow_run WHERE name = '{origin}'")
     assert up.processes("lane_host")
 
-    page.goto(f"{up.prefect_url}/runs/flow-run/{run}")
-    page.get_by_role("button", name="Cancel").click()
-    page.get_by_role("alertdialog").get_by_role("button", name=re.compile("Confirm|Cancel run", re.I)).click()
+    if origin == "worker":
+        page.goto(f"{up.prefect_url}/runs/flow-run/{run}")
+        page.locator("main [aria-haspopup=menu]").first.click()
+        page.get_by_role("menuitem", name="Cancel").click()
+        page.get_by_role("button", name="Cancel Flow Run").click()
+    else:  # the UI has no button for a run without a deployment
+        up.post(f"flow_runs/{run}/set_state", state={"type": "CANCELLING"})
     wait_for(lambda: not up.processes("lane_host"), seconds=10)
     if origin == "command":
         assert "cancelled" in up.finish(command, status=1).stderr
