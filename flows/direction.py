@@ -7,13 +7,17 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
+from typing import Any
 from uuid import UUID
 
 from optuna import Study
 from optuna.trial import TrialState
 from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.exceptions import CancelledRun
 from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
+from prefect.states import Cancelled
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from nmt_core.errors import InputError
@@ -22,6 +26,7 @@ from tasks.announcements import ProgressBar, announce_links, announce_table, say
 from tasks.assembly import Assembly, assemble_trial
 from tasks.campaign import Campaign
 from tasks.challenge import evaluate_winner, promote_winner
+from tasks.lanes import InterruptedJobError
 from tasks.leaderboard import leaderboard
 from tasks.preparation import prepare_data
 from tasks.results import Counts, DirectionResult, Findings
@@ -49,7 +54,7 @@ class NoModelError(Exception):
     task_runner=ThreadPoolTaskRunner(max_workers=_MOST_LANES),
     persist_result=False,
 )
-def direction_flow(sweep: str, direction: str) -> DirectionResult:
+def direction_flow(sweep: str, direction: str) -> DirectionResult | State[Any]:
     """Finds the best model for one direction, and puts it through the promotion gate."""
     run, started = current_sweep.get(), time.monotonic()
     run.watched[1:] = [UUID(flow_run.id)]
@@ -59,6 +64,8 @@ def direction_flow(sweep: str, direction: str) -> DirectionResult:
     except (InputError, NoModelError):
         campaign.record.end("FAILED")
         raise
+    except (InterruptedJobError, CancelledRun):
+        return Cancelled()
     campaign.record.end()
     remove(campaign.scratch)
     return result
@@ -168,11 +175,11 @@ def _fill_lanes(
     campaign: Campaign,
     study: Study,
     allows_trial: Callable[[int], bool],
-    submit: Callable[[], PrefectFuture[None]],
+    submit: Callable[[], PrefectFuture[Any]],
     tick: Callable[[], None] = lambda: None,
 ) -> None:
     """Keep every lane busy with interrupted trials, then with new ones while their number is allowed."""
-    ended: SimpleQueue[PrefectFuture[None]] = SimpleQueue()
+    ended: SimpleQueue[PrefectFuture[Any]] = SimpleQueue()
     running, started = 0, count(study).ended
     try:
         while True:

@@ -116,7 +116,7 @@ def _run_direction(run: SweepRun, direction: Direction) -> DirectionResult:
     """A direction that breaks fails alone. A full disk or a cancellation stops them all."""
     run.require_not_cancelled()
     try:
-        return direction_flow(run.config.name, str(direction))
+        return cast(DirectionResult, direction_flow(run.config.name, str(direction)))
     except Exception as error:
         run.workspace.require_room(error)
         run.require_not_cancelled()

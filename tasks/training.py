@@ -8,7 +8,9 @@ import optuna
 from optuna.trial import TrialState
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 from prefect.logging import get_run_logger
+from prefect.states import Cancelled
 
 from nmt_core.bundle import Bundle
 from nmt_core.config import RunConfig
@@ -18,7 +20,7 @@ from nmt_core.files import remove
 from nmt_core.training.progress import Progress
 from tasks.announcements import announce_failure, say
 from tasks.campaign import Campaign
-from tasks.lanes import JobError
+from tasks.lanes import InterruptedJobError, JobError
 from tasks.studies import trials
 from tasks.tracking import Record
 
@@ -31,7 +33,7 @@ class TrialFailedError(Exception):
 
 
 @task(name="trial", task_run_name="{campaign.direction} trial {trial.number}", cache_policy=NO_CACHE)
-def train_trial(campaign: Campaign, trial: optuna.Trial) -> None:
+def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
     """Optuna is told last, so a trial that it calls finished has its whole record."""
     began, attributes = time.monotonic(), trial.user_attrs
     is_new = "config" not in attributes
@@ -53,6 +55,8 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> None:
                 result["dev_bleu"],
                 f"{result['dev_bleu']:.2f} dev BLEU",
             )
+    except InterruptedJobError:
+        return Cancelled(message="The trial resumes when the sweep does.")
     except JobError as error:
         campaign.workspace.require_room(error.cause)
         get_run_logger().error(error.traceback)
@@ -73,6 +77,7 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> None:
     if state == TrialState.FAIL:
         announce_failure("trial", campaign.config.name, str(campaign.direction), result["error"])
         raise TrialFailedError(result["error"])
+    return None
 
 
 def describe(config: RunConfig) -> str:

@@ -13,7 +13,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.project import Project, wait_for
+from tests.project import QUICK, Project, wait_for
 
 ENDLESS = {"train.max_updates": 10**4, "train.validations": 100, "train.patience": 100}
 
@@ -106,6 +106,7 @@ def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page)
     screenshot(page, "compare")
 
     page.goto(f"{up.mlflow_url}/#/models?workflowType=machine_learning")
+    page.get_by_role("dialog").get_by_role("button", name="Close").click()  # a notice for first visitors
     page.get_by_role("link", name="nmtsweep-en-es").click()
     expect(page.get_by_text("champion").first).to_be_visible()
     page.get_by_role("link", name="Version 1").click()
