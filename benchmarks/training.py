@@ -38,6 +38,7 @@ SHAPES: dict[str, dict[str, Any]] = {
         "model.encoder_layers": 2,
         "model.decoder_layers": 2,
     },
+    "tiny_lstm": {"model.architecture": "lstm", "model.width": 192},
 }
 _SPEED_SETTINGS = {
     "tokenizer.vocabulary_size": 8000,
@@ -153,7 +154,7 @@ class Benchmark:
 
 
 def main() -> None:
-    usual_shapes = list(SHAPES) if open_device().type == "cuda" else ["tiny", "lstm"]
+    usual_shapes = list(SHAPES) if open_device().type == "cuda" else ["tiny", "lstm", "tiny_lstm"]
     names = [kind.name for kind in KINDS]
     parser = argument_parser(__doc__)
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=usual_shapes)

@@ -40,7 +40,6 @@ class _Service:
                 env=_environment(workspace, prefect),
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,  # uvicorn would stop on Ctrl-C, while the stores still need it
             )
         if listener:
             listener.close()

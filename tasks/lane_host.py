@@ -1,4 +1,4 @@
-"""The process at the far end of `tasks.lanes`."""
+"""The process at the far end of `tasks.lanes`: python -m tasks.lane_host DEVICE THREADS DESCRIPTOR..."""
 
 import gc
 import os
@@ -7,21 +7,18 @@ import traceback
 from multiprocessing.connection import Connection
 from threading import Thread
 
+import torch
+
+from nmt_core.runtime.devices import open_device, take_own_stream
+from tasks.jobs import Jobs
 from tasks.processes import follow_parent
 
 
-def serve(connection: Connection, device: str, threads: int) -> None:
-    import torch
-
-    from nmt_core.runtime.devices import open_device, take_own_stream
-    from tasks.jobs import Jobs
-
+def serve(connection: Connection, device: str) -> None:
     def report(progress: object) -> bool:
         connection.send(("report", progress))
         return connection.recv()
 
-    torch.set_num_threads(threads)
-    take_own_stream(open_device(device))
     jobs = Jobs(device, report)
     while True:
         job, arguments = connection.recv()
@@ -30,27 +27,28 @@ def serve(connection: Connection, device: str, threads: int) -> None:
         except Exception as error:
             connection.send(("error", (error, traceback.format_exc())))
             if isinstance(error, torch.AcceleratorError):
-                os._exit(1)  # the GPU refuses all further work from this process
+                return  # the GPU refuses all further work from this process
         gc.collect()  # a trainer's graphs and buffers sit in reference cycles
 
 
+def lane(descriptor: int, device: str, threads: int) -> None:
+    try:
+        torch.set_num_threads(threads)
+        take_own_stream(open_device(device))
+        serve(Connection(descriptor), device)
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)  # a lane never ends alone, or its caller would wait for ever
+
+
 def main(device: str, threads: str, *descriptors: str) -> None:
+    open_device(device)  # it tunes the allocator, which has to come before any thread
     follow_parent()
-    import tasks.jobs  # noqa: F401 (slow, so only once we follow the parent)
-
     gc.freeze()  # or every collection would walk all of torch
-
-    def lane(descriptor: int) -> None:
-        try:
-            serve(Connection(descriptor), device, int(threads))
-        except (EOFError, ConnectionError):
-            pass
-        except BaseException:
-            traceback.print_exc()
-        os._exit(1)  # a lane never ends alone, or its caller would wait for ever
-
     for descriptor in descriptors:
-        Thread(target=lane, args=[int(descriptor)]).start()
+        Thread(target=lane, args=[int(descriptor), device, int(threads)]).start()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Child processes that cannot outlive their parent, however it dies."""
 
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -12,7 +11,8 @@ from typing import Any
 def start_child(module: str, *arguments: object, **options: Any) -> subprocess.Popen[bytes]:
     """Run a module that calls `follow_parent`. -P keeps a user's own tasks.py off its import path."""
     command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, **options)
+    # In a session of its own it misses Ctrl-C, so that the parent can stop its children in order.
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **options)
 
 
 def follow_parent(stop: Callable[[], object] = lambda: os._exit(1)) -> None:
@@ -22,7 +22,6 @@ def follow_parent(stop: Callable[[], object] = lambda: os._exit(1)) -> None:
         os.read(0, 1)
         stop()
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops its children, in order
     threading.Thread(target=watch, daemon=True).start()
 
 

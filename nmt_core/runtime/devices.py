@@ -10,7 +10,7 @@ import torch
 from nmt_core.errors import InputError
 from nmt_core.sizing import Hardware
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 def open_device(name: str | None = None) -> torch.device:
@@ -55,4 +55,5 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+        libc.mallopt(_M_ARENA_MAX, 1)  # other arenas hand memory back whatever the thresholds
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nmt_core.data.tokenizer import PAD
 
-_LOGITS_AT_ONCE = {"cpu": 2**20, "cuda": 2**26}  # within the cache; large enough to fill a GPU
+_LOGITS_AT_ONCE = {"cpu": 2**22, "cuda": 2**26}  # within the cache; large enough to fill a GPU
 
 
 class OutputGradients(NamedTuple):
@@ -26,13 +26,14 @@ def output_gradients(
     `features` is [passes, N, D] and `targets` [N]. With two passes, R-Drop (Liang et al., 2021) adds
     rdrop * (KL(p || q) + KL(q || p)) / 4.
     """
-    passes, tokens, _ = features.shape
+    passes, tokens, width = features.shape
     weights = (targets != PAD).to(features.dtype).unsqueeze(1) / passes
     weighted = features * weights
     feature_gradient = torch.empty_like(features)
-    embedding_gradient = torch.zeros_like(embedding, dtype=torch.float32)
+    embedding_gradient = torch.zeros_like(embedding)
     likelihoods = []
-    rows = max(128, _LOGITS_AT_ONCE.get(features.device.type, 2**20) // (passes * len(embedding)))
+    # Every chunk reads and adds to the whole embedding, which takes several times its width in rows to repay.
+    rows = max(4 * width, _LOGITS_AT_ONCE[features.device.type] // len(embedding)) // passes
     for start in range(0, tokens, rows):
         chunk = slice(start, start + rows)
         logits = features[:, chunk].contiguous() @ embedding.T
@@ -43,10 +44,10 @@ def output_gradients(
             gradient = _with_disagreement(gradient, logits, rdrop)
         gradient.scatter_add_(-1, wanted, torch.full_like(likelihoods[-1], smoothing - 1))
         feature_gradient[:, chunk] = gradient @ embedding
-        embedding_gradient += gradient.flatten(0, 1).T @ weighted[:, chunk].flatten(0, 1)
+        embedding_gradient.addmm_(gradient.flatten(0, 1).T, weighted[:, chunk].flatten(0, 1))
     # Smoothing takes the same amount off every logit's gradient, so it is applied after the products.
     feature_gradient.sub_(embedding.mean(0), alpha=smoothing).mul_(weights)
-    embedding_gradient.sub_(weighted.sum((0, 1), dtype=torch.float32), alpha=smoothing / len(embedding))
+    embedding_gradient.sub_(weighted.sum((0, 1)), alpha=smoothing / len(embedding))
     log_likelihoods = torch.cat(likelihoods, dim=1).float().clamp(min=1e-30).log()
     return OutputGradients(-(log_likelihoods * weights).sum(), feature_gradient, embedding_gradient)
 

@@ -90,7 +90,8 @@ class Learner:
             config.rdrop,
         )
         names, parameters = zip(*model.named_parameters(), strict=True)
-        gradients = torch.autograd.grad(features, parameters, output.features.view_as(features))
-        self.gradient += self.layout.flatten(dict(zip(names, gradients, strict=True)))
-        self.gradient[self.layout.hidden_end : self.layout.matrices_end] += output.embedding.flatten()
+        found = torch.autograd.grad(features, parameters, output.features.view_as(features))
+        gradients = dict(zip(names, found, strict=True))
+        gradients["embedding"] += output.embedding
+        self.gradient += self.layout.flatten(gradients)
         self.totals += torch.stack([output.negative_log_likelihood, (targets != PAD).sum()])

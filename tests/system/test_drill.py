@@ -32,7 +32,7 @@ def test_a_killed_sweep_loses_and_repeats_nothing(project, moment, monkeypatch):
     if moment % 2:
         sweep.kill()  # its children have to notice
     else:
-        os.killpg(sweep.pid, 9)
+        project.kill()
     assert sweep.wait() == -9
     wait_for(lambda: not project.processes())
     finished = {trial for trial in project.trials() if trial[2] in ("COMPLETE", "PRUNED")}
