@@ -67,7 +67,7 @@ def direction_flow(sweep: str, direction: str) -> DirectionResult | State[Any]:
     except (InterruptedJobError, CancelledRun):
         return Cancelled()
     campaign.record.end()
-    remove(campaign.scratch)
+    remove(campaign.scratch.parent)  # with the checkpoints of studies that this one has superseded
     return result
 
 

@@ -32,6 +32,8 @@ def staged(destination: Path) -> Iterator[Path]:
         for path in filter(Path.is_file, [draft, *draft.rglob("*")]):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
+        if destination.is_file():
+            shutil.copymode(destination, draft)
         draft.replace(destination)
     finally:
         remove(draft)

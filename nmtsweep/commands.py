@@ -114,9 +114,11 @@ def translate(arguments: Namespace) -> None:
     with ExitStack() as stack:
         output = sys.stdout.buffer
         if arguments.output:
-            path = Path(arguments.output).resolve()
+            path = Path(arguments.output)
             # A file is replaced only once it is whole, so it may be the input too. A device is not.
-            draft = path if path.exists() and not path.is_file() else stack.enter_context(staged(path))
+            draft = (
+                path if path.exists() and not path.is_file() else stack.enter_context(staged(path.resolve()))
+            )
             output = stack.enter_context(draft.open("wb"))
         for translation in translations:
             output.write(f"{translation}\n".encode())

@@ -13,6 +13,7 @@ from nmt_core.config import DecodeConfig, RunConfig, TrainConfig
 from nmt_core.data.downloads import without_secrets
 from nmt_core.data.prepared import Prepared
 from nmt_core.evaluation import Evaluation
+from nmt_core.files import value_digest
 from nmt_core.schema import Settings, flatten
 from nmt_core.sizing import Hardware, Sizing
 from search_spaces.space import ARCHITECTURE
@@ -37,9 +38,7 @@ class Campaign:
         self._same_data = f"{self._family}{prepared.summary.digest}/"
         self.name = f"{self._same_data}{spaces.train.digest}"
         self.study = self.studies.open(f"{self.name}/train")
-        self.scratch = (
-            workspace.scratch(config.name) / str(self.direction) / self.name.removeprefix(self._family)
-        )
+        self.scratch = workspace.scratch(config.name) / str(self.direction) / value_digest(self.name)
         self.record = run.record.start_child(
             str(self.direction), "direction", self.name, direction=str(self.direction)
         )

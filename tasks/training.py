@@ -19,7 +19,7 @@ from nmt_core.evaluation import Evaluation
 from nmt_core.files import remove
 from nmt_core.training.progress import Progress
 from tasks.announcements import announce_failure, say
-from tasks.campaign import Campaign
+from tasks.campaign import DEFAULT_ROLE, Campaign
 from tasks.lanes import InterruptedJobError, JobError
 from tasks.studies import trials
 from tasks.tracking import Record
@@ -157,4 +157,5 @@ class _Watcher:
         self._reported += len(news)
         for validation in news:
             self._trial.report(validation.dev_bleu, validation.percent)
-        return not (news and self._trial.should_prune())
+        is_yardstick = self._trial.user_attrs.get("role") == DEFAULT_ROLE  # the gain is measured against it
+        return is_yardstick or not (news and self._trial.should_prune())

@@ -1,5 +1,6 @@
 """Replays a function as a CUDA graph: one launch instead of thousands."""
 
+import gc
 import threading
 from collections.abc import Callable, Sequence
 
@@ -53,6 +54,10 @@ class Captured:
 
         graph = torch.cuda.CUDAGraph()
         graph.register_generator_state(self._generator)
-        with torch.cuda.graph(graph, pool=self._pool, stream=side, capture_error_mode="thread_local"):
-            self._function(*buffers)
+        gc.disable()  # collecting another trial's graph in here would spoil the capture
+        try:
+            with torch.cuda.graph(graph, pool=self._pool, stream=side, capture_error_mode="thread_local"):
+                self._function(*buffers)
+        finally:
+            gc.enable()
         return graph, buffers

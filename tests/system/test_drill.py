@@ -13,7 +13,7 @@ from tests.project import wait_for
 PHASES = {
     "preparation": ("scratch/quick/attempt", 1.5),
     "training": ("scratch/**/checkpoint.safetensors", 2.0),
-    "logging": ("scratch/quick/en-de/*/*/*/bundle", 0.6),
+    "logging": ("scratch/quick/en-de/*/*/bundle", 0.6),
     "evaluation": ("artifacts/quick/*/artifacts/test.json", 0.3),
     "promotion": ("artifacts/quick/*/artifacts/gate.tsv", 0.4),
 }

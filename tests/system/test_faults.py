@@ -16,7 +16,7 @@ DIVERGING = 1e30
 
 def test_a_diverged_trial_and_a_broken_direction_each_fail_alone(project):
     (project.folder / "corpus/generated-train.es").write_text("una sola línea\n")
-    space = {"train.learning_rate": [0.02, DIVERGING], "ensemble.size": 1}
+    space = {"transformer": {"train.learning_rate": 0.02}, "lstm": {"train.learning_rate": DIVERGING}}
     file = project.write_sweep(directions=["en-es", "en-de"], space=space, budget={"trials": 5})
     broken, sound = project.json("sweep", file, status=2)["directions"].values()
     assert "generated-train.es has 1" in broken["reason"]
@@ -72,6 +72,7 @@ def test_ctrl_c_stops_everything_and_the_trial_resumes_to_the_same_model(
 
 
 def test_training_goes_on_while_mlflow_is_locked(project):
+    project.env["OMP_NUM_THREADS"] = "1"
     fixed = {**LONG, "train.max_updates": 1000, "train.validations": 50, "train.patience": 50}
     sweep = project.start("sweep", project.write_sweep(fixed=fixed, budget={"trials": 1}))
     wait_for(lambda: project.has(CHECKPOINT))
@@ -120,3 +121,10 @@ def test_a_full_disk_is_named_and_the_sweep_resumes_once_there_is_room(project):
         "directions"
     ]["en-de"]
     assert (result["trials"]["failed"], sum(result["trials"].values()), result["promoted"]) == (0, 2, True)
+
+
+def test_a_trial_that_falls_far_behind_is_pruned(project):
+    project.env["OMP_NUM_THREADS"] = "1"  # one lane, so that the default finishes first
+    space = {"transformer": {"train.learning_rate": 0.02}, "lstm": {"train.learning_rate": 1e-5}}
+    result = project.sweep(project.write_sweep(fixed={"train.max_updates": 160}, space=space))
+    assert result["trials"] == {"complete": 1, "pruned": 1, "failed": 0, "running": 0}

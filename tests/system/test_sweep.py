@@ -16,13 +16,16 @@ from tasks.tracking import Record
 from tests.project import SPACE, Project
 
 SENTENCE = "The man sees the house."
+UNPRUNED = {"train.validations": 1}
 
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory, corpus):
     with closing(Project(tmp_path_factory.mktemp("swept"), corpus)) as project:
         space = {**SPACE, "model.architecture": ["transformer", "lstm"]}
-        file = project.write_sweep(directions=["en-de", "es-en"], space=space, budget={"trials": 4})
+        file = project.write_sweep(
+            fixed=UNPRUNED, directions=["en-de", "es-en"], space=space, budget={"trials": 4}
+        )
         project.result = project.json("sweep", file)["directions"]
         project.left_behind = project.processes()
         yield project
@@ -45,7 +48,7 @@ def runs(**tags):
 def test_every_direction_ends_with_a_champion_and_nothing_is_left_running(original):
     for result in original.result.values():
         assert (result["promoted"], result["version"]) == (True, 1)
-        assert result["trials"]["complete"] + result["trials"]["pruned"] == 4
+        assert result["trials"] == {"complete": 4, "pruned": 0, "failed": 0, "running": 0}
     assert {direction: one["version"] for direction, one in original.json("champions").items()} == {
         "en-de": 1,
         "es-en": 1,
@@ -88,7 +91,7 @@ def test_mlflow_has_every_trial_under_its_direction_and_sweep(swept):
     trials, client = runs(kind="train", direction="en-de"), open_registry().tracking.client
     assert direction.run.data.tags["mlflow.parentRunId"] == sweep.id
     assert [trial.run.data.tags["mlflow.parentRunId"] for trial in trials] == [direction.id] * 4
-    for trial in (trial for trial in trials if trial.run.data.tags["state"] == "complete"):
+    for trial in trials:
         data = trial.run.data
         assert {"model.attention", "model.width", "train.learning_rate", "data_digest"} <= data.params.keys()
         assert {
@@ -99,7 +102,7 @@ def test_mlflow_has_every_trial_under_its_direction_and_sweep(swept):
             "megabytes",
         } <= data.metrics.keys()
         assert "tok:13a" in data.tags["bleu_signature"]
-        assert [point.step for point in client.get_metric_history(trial.id, "curve/dev_loss")] == [30, 60]
+        assert [point.step for point in client.get_metric_history(trial.id, "curve/dev_loss")] == [60]
         assert trial.run.inputs.dataset_inputs[0].dataset.digest == data.params["data_digest"]
         assert len(json.loads((trial.folder / "samples.json").read_text())["data"]) == 20
         rescored = nmtsweep.evaluate(trial.model_uri, "corpus/generated-dev.{lang}")
@@ -170,6 +173,7 @@ def test_a_finished_sweep_trains_nothing_even_after_gc(original, swept):
 
 
 def test_a_weaker_sweep_loses_a_stronger_one_wins_and_a_rollback_lasts(swept):
+    swept.env["OMP_NUM_THREADS"] = "1"
     weaker = swept.sweep(swept.write_sweep("weaker", {"train.max_updates": 15}, budget={"trials": 1}))
     assert (weaker["promoted"], weaker["version"]) == (False, 1)
     assert "no gain" in swept.run("history", "en-de").stdout.splitlines()[-1]
@@ -194,7 +198,7 @@ def test_a_larger_budget_extends_and_an_edited_space_keeps_what_fits(swept):
     fitting = [trial for trial in trials if trial.run.data.params["model.architecture"] == "transformer"]
     assert 0 < len(fitting) < 5
     space = {**SPACE, "model.attention": ["multihead", "ssru"]}
-    result = swept.sweep(swept.write_sweep(space=space, budget={"trials": len(fitting) + 1}))
+    result = swept.sweep(swept.write_sweep(fixed=UNPRUNED, space=space, budget={"trials": len(fitting) + 1}))
     assert sum(result["trials"].values()) == len(fitting) + 1
     assert len(runs(kind="train", direction="en-de")) == 6
 
