@@ -20,9 +20,7 @@ def main() -> None:
         file = Path(folder, "sweep.yaml")
         sweep = {"name": "overhead", "directions": ["en-de"], "data": multi30k(arguments.data).model_dump()}
         file.write_text(
-            yaml.safe_dump(
-                sweep | {"budget": {"trials": arguments.trials}, "fixed": {"train.max_seconds": 30}}
-            )
+            yaml.safe_dump(sweep | {"budget": {"trials": arguments.trials}, "fixed": {"train.max_seconds": 30}})
         )
         nmtsweep.sweep(file)
 
@@ -37,9 +35,7 @@ def main() -> None:
         "updates": ["update_seconds"],
         "training_and_decoding": ["training_seconds", "decoding_seconds"],
     }.items():
-        figures[f"share_in_{name}"] = (
-            sum(run.data.metrics.get(key, 0) for run in ended for key in keys) / available
-        )
+        figures[f"share_in_{name}"] = sum(run.data.metrics.get(key, 0) for run in ended for key in keys) / available
     figures["trials_per_hour"] = 3600 * len(ended) * lanes / available
     figures.finish(arguments.json)
 

@@ -55,16 +55,12 @@ def measure(toolkit: Toolkit, seconds: float, warmup_reports: int = _WARM_UP_REP
 
     times, tokens, losses = zip(*reports, strict=True)
     third = len(losses) // 3
-    if not all(map(math.isfinite, losses)) or statistics.mean(losses[-third:]) >= statistics.mean(
-        losses[:third]
-    ):
+    if not all(map(math.isfinite, losses)) or statistics.mean(losses[-third:]) >= statistics.mean(losses[:third]):
         raise TrainingFailedError(f"the loss went from {losses[0]} to {losses[-1]}")
     rate = sum(tokens[warmup_reports + 1 :]) / (times[-1] - times[warmup_reports])
     warmup = times[warmup_reports] - times[0] - sum(tokens[1 : warmup_reports + 1]) / rate
     updates = job.report_every * (len(times) - warmup_reports - 1)
-    return Throughput(
-        rate, updates / (times[-1] - times[warmup_reports]), times[0], max(0, warmup), peak / 1e6
-    )
+    return Throughput(rate, updates / (times[-1] - times[warmup_reports]), times[0], max(0, warmup), peak / 1e6)
 
 
 def matrix_flops(device: torch.device, dtype: torch.dtype) -> float:

@@ -41,26 +41,18 @@ class Job:
 
     @property
     def pieces(self) -> sentencepiece.SentencePieceProcessor:
-        return sentencepiece.SentencePieceProcessor(
-            model_proto=encode(self.prepared, self.config.tokenizer)[0].model
-        )
+        return sentencepiece.SentencePieceProcessor(model_proto=encode(self.prepared, self.config.tokenizer)[0].model)
 
     def write_pieces(self) -> None:
         """The peers read our pieces as words, so they spend no time tokenising."""
         pieces, counts = self.pieces, Counter[str]()
         self.folder.mkdir(parents=True)
         for split in ("train", "dev", "test"):
-            for side, lines in zip(
-                ("source", "target"), zip(*self.prepared.pairs(split), strict=True), strict=True
-            ):
+            for side, lines in zip(("source", "target"), zip(*self.prepared.pairs(split), strict=True), strict=True):
                 sentences = pieces.encode(list(lines), out_type=str)
                 counts.update(piece for sentence in sentences for piece in sentence if split == "train")
-                (self.folder / f"{split}.{side}").write_text(
-                    "".join(f"{' '.join(one)}\n" for one in sentences)
-                )
-        (self.folder / "vocabulary").write_text(
-            "".join(f"{piece}\t{n}\n" for piece, n in counts.most_common())
-        )
+                (self.folder / f"{split}.{side}").write_text("".join(f"{' '.join(one)}\n" for one in sentences))
+        (self.folder / "vocabulary").write_text("".join(f"{piece}\t{n}\n" for piece, n in counts.most_common()))
 
 
 class Toolkit(ABC):
@@ -106,9 +98,7 @@ class Peer(Toolkit):
         """Turns test.source into test.output, at beam 5."""
 
     def translate(self) -> list[str]:
-        subprocess.run(
-            list(map(str, self.translate_command())), cwd=self.job.folder, check=True, capture_output=True
-        )
+        subprocess.run(list(map(str, self.translate_command())), cwd=self.job.folder, check=True, capture_output=True)
         lines = (self.job.folder / "test.output").read_text().splitlines()
         return self.job.pieces.decode([line.split() for line in lines])
 
@@ -169,10 +159,7 @@ class Eole(Peer):
                 "architecture": "transformer",
                 "heads": model.heads,
                 "transformer_ff": model.width * model.feed_forward_ratio,
-                "embeddings": {
-                    "word_vec_size": model.width,
-                    "position_encoding_type": "SinusoidalInterleaved",
-                },
+                "embeddings": {"word_vec_size": model.width, "position_encoding_type": "SinusoidalInterleaved"},
                 "encoder": encoder,
                 "decoder": decoder,
             }
@@ -181,12 +168,7 @@ class Eole(Peer):
             "input_feed": 1,
             "embeddings": {"word_vec_size": model.width, "position_encoding_type": None},
             "encoder": {**encoder, "encoder_type": "brnn"},
-            "decoder": {
-                **decoder,
-                "decoder_type": "rnn",
-                "bidirectional_encoder": True,
-                "global_attention": "general",
-            },
+            "decoder": {**decoder, "decoder_type": "rnn", "bidirectional_encoder": True, "global_attention": "general"},
         }
 
     def progress(self, line: str) -> tuple[float, float] | None:
@@ -195,17 +177,7 @@ class Eole(Peer):
 
     def translate_command(self) -> list[object]:
         files = ["-model_path", "model", "-src", "test.source", "-output", "test.output"]
-        return [
-            PEERS / "eole",
-            "predict",
-            *files,
-            "-beam_size",
-            5,
-            "-max_length",
-            80,
-            "-compute_dtype",
-            "fp32",
-        ]
+        return [PEERS / "eole", "predict", *files, "-beam_size", 5, "-max_length", 80, "-compute_dtype", "fp32"]
 
 
 class Sockeye(Peer):
@@ -249,10 +221,4 @@ class Sockeye(Peer):
 
     def translate_command(self) -> list[object]:
         options = "-m model -i test.source -o test.output --beam-size 5 --batch-size 32 --dtype float32"
-        return [
-            PEERS / "python",
-            "-m",
-            "sockeye.translate",
-            *options.split(),
-            *["--use-cpu"] * (not self.job.gpu),
-        ]
+        return [PEERS / "python", "-m", "sockeye.translate", *options.split(), *["--use-cpu"] * (not self.job.gpu)]

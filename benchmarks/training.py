@@ -32,12 +32,7 @@ from nmt_core.training.trainer import Trainer
 SHAPES: dict[str, dict[str, Any]] = {
     "tiny": {"model.width": 128, "model.encoder_layers": 4, "model.decoder_layers": 4},
     "small": {"model.width": 512, "model.encoder_layers": 6, "model.decoder_layers": 6},
-    "lstm": {
-        "model.architecture": "lstm",
-        "model.width": 512,
-        "model.encoder_layers": 2,
-        "model.decoder_layers": 2,
-    },
+    "lstm": {"model.architecture": "lstm", "model.width": 512, "model.encoder_layers": 2, "model.decoder_layers": 2},
     "tiny_lstm": {"model.architecture": "lstm", "model.width": 192},
 }
 _SPEED_SETTINGS = {
@@ -57,9 +52,7 @@ class Benchmark:
     def __init__(self, data: Path, folder: Path, seconds: float) -> None:
         self.figures, self._folder, self._seconds, self._numbers = Figures(), folder, seconds, count()
         self.device = open_device()
-        self.prepared = prepare(
-            Sources.locate(multi30k(data), Direction("en", "de"), folder), folder, needs=[]
-        )
+        self.prepared = prepare(Sources.locate(multi30k(data), Direction("en", "de"), folder), folder, needs=[])
 
     def job(self, config: RunConfig) -> Job:
         job = Job(self.prepared, config, self._folder / str(next(self._numbers)), self.device.type == "cuda")
@@ -72,9 +65,7 @@ class Benchmark:
         for variant in kind.variants(self.job(config)):
             try:
                 found.append((measure(kind(self.job(config), variant), self._seconds), variant))
-                self.figures[f"{label}_{kind.name}_{variant}_tokens_per_second"] = found[-1][
-                    0
-                ].tokens_per_second
+                self.figures[f"{label}_{kind.name}_{variant}_tokens_per_second"] = found[-1][0].tokens_per_second
             except TrainingFailedError as failure:
                 print(f"{label}: {kind.name} {variant} failed: {failure}", file=sys.stderr)
         return max(found, default=None)
@@ -106,9 +97,7 @@ class Benchmark:
         with ThreadPoolExecutor(trials) as pool, patch.dict(os.environ, OMP_NUM_THREADS="1"):
             for toolkits in (ours, theirs):
                 warmup = 3 * trials // len(toolkits)
-                results = pool.map(
-                    partial(measure, seconds=2 * self._seconds, warmup_reports=warmup), toolkits
-                )
+                results = pool.map(partial(measure, seconds=2 * self._seconds, warmup_reports=warmup), toolkits)
                 rates.append(sum(result.tokens_per_second for result in results))
                 self.figures[f"together_{toolkits[0].name}_tokens_per_second"] = rates[-1]
         self.figures["together_speed_ratio"] = rates[0] / rates[1]
@@ -116,9 +105,7 @@ class Benchmark:
     def recomputation(self) -> None:
         sizes = []
         for name in ("plain", "recomputed"):
-            config = RunConfig.parse(
-                _SPEED_SETTINGS | SHAPES["small"] | {"train.recompute": name == "recomputed"}
-            )
+            config = RunConfig.parse(_SPEED_SETTINGS | SHAPES["small"] | {"train.recompute": name == "recomputed"})
             tokenizer, pairs = encode(self.prepared, config.tokenizer)
             sizes.append(peak_update_bytes(config, pairs, len(tokenizer)) / 1e6)
             self.figures[f"small_{name}_activation_megabytes"] = sizes[-1]
@@ -133,9 +120,7 @@ class Benchmark:
             trainer = Trainer(self.prepared, config, self._folder / "checkpoint")
             trainer.run()
             seconds = time.perf_counter() - started
-            translations = nmt_core.load(trainer.write_bundle(self._folder / "model").folder).translate(
-                sources
-            )
+            translations = nmt_core.load(trainer.write_bundle(self._folder / "model").folder).translate(sources)
         else:
             (kind,) = (kind for kind in PEER_KINDS if kind.name == name)
             settings = config.flat() | {"train.learning_rate": _PEER_LEARNING_RATE}
@@ -145,9 +130,7 @@ class Benchmark:
             updates = round(60 * minutes * fastest[0].updates_per_second)
             peer = kind(self.job(RunConfig.parse(settings | {"train.max_updates": updates})), fastest[1])
             started = time.perf_counter()
-            subprocess.run(
-                list(map(str, peer.command())), cwd=peer.job.folder, check=True, capture_output=True
-            )
+            subprocess.run(list(map(str, peer.command())), cwd=peer.job.folder, check=True, capture_output=True)
             seconds, translations = time.perf_counter() - started, peer.translate()
         self.figures[f"contest_{name}_seconds"] = seconds
         self.figures[f"contest_{name}_test_bleu"] = score(translations, references, "de").bleu
@@ -159,9 +142,7 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=usual_shapes)
     parser.add_argument("--seconds", type=float, default=12, help="how long each speed is measured")
-    parser.add_argument(
-        "--contest", nargs="*", choices=names, help="instead, train these (or all) to a BLEU score"
-    )
+    parser.add_argument("--contest", nargs="*", choices=names, help="instead, train these (or all) to a BLEU score")
     parser.add_argument("--minutes", type=float, default=10, help="for each contestant")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -2,14 +2,7 @@
 
 from typing import Literal, get_args, get_origin
 
-from nmt_core.config import (
-    DataConfig,
-    DecodeConfig,
-    LstmConfig,
-    TokenizerConfig,
-    TrainConfig,
-    TransformerConfig,
-)
+from nmt_core.config import DataConfig, DecodeConfig, LstmConfig, TokenizerConfig, TrainConfig, TransformerConfig
 from search_spaces.space import EnsembleConfig
 
 SECTIONS = [
@@ -24,9 +17,7 @@ SECTIONS = [
 
 print("# Settings\n")
 print("Generated from the config by `docs/make_settings.py`. Use these paths in `--set`, `fixed` and spaces.")
-print(
-    "[Some defaults are fitted](sweeps.md#spaces) to the job; each MLflow run and bundle has the values used."
-)
+print("[Some defaults are fitted](sweeps.md#spaces) to the job; each MLflow run and bundle has the values used.")
 for title, prefix, section in SECTIONS:
     print(f"\n## {title}\n\n| Setting | Default | Meaning |\n|---|---|---|")
     for name, field in section.model_fields.items():

@@ -30,21 +30,15 @@ def register_deployments() -> None:
     """One for each flow. Schedules and values that a user gave them in the UI are kept."""
     # Making the pool here, with its template, keeps the server from fetching one from GitHub.
     template = ProcessWorker.get_default_base_job_template()
-    template["variables"]["properties"]["command"]["default"] = shlex.join(
-        [sys.executable, "-P", "-m", "flows.engine"]
-    )
+    template["variables"]["properties"]["command"]["default"] = shlex.join([sys.executable, "-P", "-m", "flows.engine"])
     with get_client(sync_client=True) as client:
-        client.create_work_pool(
-            WorkPoolCreate(name=POOL, type="process", base_job_template=template), overwrite=True
-        )
+        client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template), overwrite=True)
         for flow, example in _EXAMPLES.items():
             try:
                 existing = client.read_deployment_by_name(f"{flow.name}/{flow.name}")
                 client.update_deployment(existing.id, DeploymentUpdate(**_definition(flow)))
             except ObjectNotFound:
-                client.create_deployment(
-                    client.create_flow(flow), flow.name, parameters=example, **_definition(flow)
-                )
+                client.create_deployment(client.create_flow(flow), flow.name, parameters=example, **_definition(flow))
 
 
 def schedule_sweep(config: SweepConfig, cron: str | None) -> UUID:

@@ -74,26 +74,17 @@ def direction_flow(sweep: str, direction: str) -> DirectionResult | State[Any]:
 def _search_and_promote(campaign: Campaign) -> DirectionResult:
     summary, record = campaign.prepared.summary, campaign.record
     campaign.log_dataset(record)
-    record.log(
-        {f"{kind}/{name}": n for kind in ("pairs", "dropped") for name, n in getattr(summary, kind).items()}
-    )
+    record.log({f"{kind}/{name}": n for kind in ("pairs", "dropped") for name, n in getattr(summary, kind).items()})
     announce_links(
-        {f"{campaign.direction} and its trials": record.link},
-        campaign.config.name,
-        campaign.direction,
-        "mlflow",
+        {f"{campaign.direction} and its trials": record.link}, campaign.config.name, campaign.direction, "mlflow"
     )
 
     findings = _findings(campaign)
     description = f"Best trials of {campaign.direction}, on dev"
-    announce_table(
-        leaderboard(campaign.study), description, campaign.config.name, campaign.direction, "leaderboard"
-    )
+    announce_table(leaderboard(campaign.study), description, campaign.config.name, campaign.direction, "leaderboard")
     decision = promote_winner(campaign, findings)
     scores = {"dev_bleu": findings.dev_bleu, "test_bleu": findings.test_bleu}
-    record.log(
-        {key: bleu for key, bleu in scores.items() if bleu is not None}, tags={"decision": decision.action}
-    )
+    record.log({key: bleu for key, bleu in scores.items() if bleu is not None}, tags={"decision": decision.action})
     return DirectionResult(
         trials=count(campaign.study),
         dev_bleu=findings.dev_bleu,
@@ -123,10 +114,7 @@ def _findings(campaign: Campaign) -> Findings:
 
     assembly = Assembly(campaign)
     _fill_lanes(
-        campaign,
-        assembly.study,
-        assembly.allows_trial,
-        lambda: assemble_trial.submit(assembly, assembly.next_trial()),
+        campaign, assembly.study, assembly.allows_trial, lambda: assemble_trial.submit(assembly, assembly.next_trial())
     )
     findings = evaluate_winner(assembly)
     study.set_user_attr("finished", {"terms": terms, "findings": findings.model_dump(mode="json")})
@@ -156,19 +144,13 @@ def _train(campaign: Campaign) -> None:
 
     with closing(ProgressBar(str(campaign.direction))) as bar:
         _fill_lanes(
-            campaign,
-            study,
-            allows_trial,
-            lambda: train_trial.submit(campaign, campaign.next_trial()),
-            show_progress,
+            campaign, study, allows_trial, lambda: train_trial.submit(campaign, campaign.next_trial()), show_progress
         )
         bar.show(1)
     if not best_first(study):
         last = trials(study, TrialState.FAIL)[-1].user_attrs["result"]
         counts = count(study)
-        raise NoModelError(
-            f"all {counts.failed} trials failed. The last: {last['error']}", counts, last["bad_input"]
-        )
+        raise NoModelError(f"all {counts.failed} trials failed. The last: {last['error']}", counts, last["bad_input"])
 
 
 def _fill_lanes(
@@ -183,9 +165,7 @@ def _fill_lanes(
     running, started = 0, count(study).ended
     try:
         while True:
-            while running < campaign.trials_at_once and (
-                trials(study, TrialState.WAITING) or allows_trial(started)
-            ):
+            while running < campaign.trials_at_once and (trials(study, TrialState.WAITING) or allows_trial(started)):
                 submit().add_done_callback(ended.put)
                 running, started = running + 1, started + 1
             if not running:

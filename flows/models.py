@@ -32,9 +32,7 @@ def evaluate_flow(model: str, data: str, settings: dict[str, Any] = {}) -> Evalu
 
 
 @flow(name="promote", flow_run_name="promote {direction}", persist_result=False)
-def promote_flow(
-    direction: str, model: str, gate: str | None = None, settings: dict[str, Any] = {}
-) -> Decision:
+def promote_flow(direction: str, model: str, gate: str | None = None, settings: dict[str, Any] = {}) -> Decision:
     """Puts a model through the gate. It becomes the champion only if it passes.
 
     Args:

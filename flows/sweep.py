@@ -56,13 +56,7 @@ def sweep_flow(
     """
     workspace = Workspace.open()
     config = SweepConfig(
-        name=name,
-        directions=directions,
-        data=data,
-        space=space,
-        budget=budget,
-        fixed=fixed,
-        promotion=promotion,
+        name=name, directions=directions, data=data, space=space, budget=budget, fixed=fixed, promotion=promotion
     ).anchored(enter_base_folder())
     with workspace.try_lock(sweep_label(name), _SECONDS_TO_WAIT_FOR_LOCK) as held:
         if not held:
@@ -121,9 +115,7 @@ def _run_direction(run: SweepRun, direction: Direction) -> DirectionResult:
         run.workspace.require_room(error)
         run.require_not_cancelled()
         run.renew_lanes()
-        result = DirectionResult(
-            reason=str(error), error="input" if isinstance(error, InputError) else "failure"
-        )
+        result = DirectionResult(reason=str(error), error="input" if isinstance(error, InputError) else "failure")
         if isinstance(error, NoModelError):
             result.trials, result.error = error.counts, "input" if error.bad_input else "failure"
         elif not isinstance(error, InputError):

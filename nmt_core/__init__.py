@@ -14,9 +14,7 @@ if TYPE_CHECKING:
     from nmt_core.translator import Translator
 
 
-def load(
-    folder: str | Path, settings: Mapping[str, object] | None = None, device: str | None = None
-) -> Translator:
+def load(folder: str | Path, settings: Mapping[str, object] | None = None, device: str | None = None) -> Translator:
     """Open a model bundle. `settings` such as {"decode.beam_size": 1} override its decoding defaults."""
     from nmt_core.translator import Translator  # torch is slow to import, and orchestration never needs it
 

@@ -72,9 +72,7 @@ class Bundle:
                     shutil.copyfile(content, draft / name)
                 else:
                     (draft / name).write_bytes(content)
-            manifest = manifest.model_copy(
-                update={"files": {name: file_digest(draft / name) for name in files}}
-            )
+            manifest = manifest.model_copy(update={"files": {name: file_digest(draft / name) for name in files}})
             (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
         return cls(folder, manifest)
 
@@ -85,9 +83,7 @@ class Bundle:
         members = {member.key: member for bundle in bundles for member in bundle.manifest.members}
         files = {name: bundle.file(name) for bundle in bundles for name in bundle.names}
         directions = bundles[0].manifest.directions
-        return cls.write(
-            folder, Manifest(directions=directions, members=[*members.values()], decode=decode), files
-        )
+        return cls.write(folder, Manifest(directions=directions, members=[*members.values()], decode=decode), files)
 
     @property
     def names(self) -> list[str]:

@@ -15,8 +15,7 @@ Strings = Annotated[
     Field(min_length=1),
     BeforeValidator(
         lambda value: [value] if isinstance(value, str) else value,
-        json_schema_input_type=Annotated[str, Field(title="One")]
-        | Annotated[list[str], Field(title="Several")],
+        json_schema_input_type=Annotated[str, Field(title="One")] | Annotated[list[str], Field(title="Several")],
     ),
 ]
 
@@ -91,9 +90,7 @@ def _transformer_unless_named(values: Any) -> Any:
 
 
 ModelConfig = Annotated[
-    TransformerConfig | LstmConfig,
-    Field(discriminator="architecture"),
-    BeforeValidator(_transformer_unless_named),
+    TransformerConfig | LstmConfig, Field(discriminator="architecture"), BeforeValidator(_transformer_unless_named)
 ]
 
 

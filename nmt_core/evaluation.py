@@ -28,9 +28,7 @@ def evaluate(translator: Translator, pairs: Iterable[Pair]) -> Evaluation:
     sources, references = zip(*pairs, strict=True)
     translations, seconds = _timed(translator, list(sources))
     by_length = sorted(sources, key=len)
-    typical = [
-        by_length[len(sources) * (place + 1) // (_LATENCY_SAMPLE + 1)] for place in range(_LATENCY_SAMPLE)
-    ]
+    typical = [by_length[len(sources) * (place + 1) // (_LATENCY_SAMPLE + 1)] for place in range(_LATENCY_SAMPLE)]
     return Evaluation(
         **score(translations, references, translator.direction.target).model_dump(),
         sentences=len(sources),

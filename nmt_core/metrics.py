@@ -78,9 +78,7 @@ def _resampled_bleu(
     metric: BLEU, translations: Sequence[str], references: Sequence[str], draws: np.ndarray
 ) -> np.ndarray:
     """Corpus BLEU for each row of `draws`, which counts how often each sentence was drawn."""
-    each = (
-        metric.corpus_score([line], [[wanted]]) for line, wanted in zip(translations, references, strict=True)
-    )
+    each = (metric.corpus_score([line], [[wanted]]) for line, wanted in zip(translations, references, strict=True))
     statistics = np.array([[one.sys_len, one.ref_len, *one.counts, *one.totals] for one in each], float)
     return np.array(
         [

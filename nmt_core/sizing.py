@@ -92,7 +92,8 @@ class Sizing:
         epochs = min(epochs / (1 + rdrop), 60)
         # About 1,500 updates in a short run, in batches no larger than the device needs to be busy.
         batch = 2 ** round(math.log2(epochs * self._corpus_tokens / 1500))
-        batch = int(np.clip(batch, 512, 4096 if self.hardware.gpus else 2048))
+        smallest = 1024 if self._corpus_tokens > 50_000 else 512  # under that, the optimiser takes the time
+        batch = int(np.clip(batch, smallest, 4096 if self.hardware.gpus else 2048))
         passes = self.updates * batch / self._corpus_tokens if self.updates else epochs
         passes = min(passes, epochs) if self.seconds else passes
         fitted: dict[str, Any] = {
@@ -129,9 +130,7 @@ class Sizing:
         activations = tokens * model.width * (model.encoder_layers + model.decoder_layers)
         needed = 48 * parameters + 80 * activations + _GPU_BYTES_FOR_LOGITS
         fitting = self.hardware.gpu_bytes // (2 * needed)  # half is left for trials wider than this one
-        return max(
-            1, min(MOST_TRIALS_ON_A_GPU, fitting, round(_WORK_THAT_FILLS_A_GPU / (parameters * tokens)))
-        )
+        return max(1, min(MOST_TRIALS_ON_A_GPU, fitting, round(_WORK_THAT_FILLS_A_GPU / (parameters * tokens))))
 
     @property
     def _corpus_tokens(self) -> float:
@@ -143,15 +142,12 @@ class Sizing:
 
     def _largest_scale(self) -> _Scale:
         limit = _PARAMETERS_PER_CORPUS_TOKEN * self._corpus_tokens
-        return max(
-            [scale for scale in _SCALES if scale.parameters(self.vocabulary) <= limit], default=_SCALES[0]
-        )
+        return max([scale for scale in _SCALES if scale.parameters(self.vocabulary) <= limit], default=_SCALES[0])
 
     def _scale(self) -> _Scale:
         affordable = [
             scale
             for scale in _SCALES
-            if self._affordable_tokens(scale)
-            >= _TRAINING_TOKENS_PER_PARAMETER * scale.parameters(self.vocabulary)
+            if self._affordable_tokens(scale) >= _TRAINING_TOKENS_PER_PARAMETER * scale.parameters(self.vocabulary)
         ]
         return min(max(affordable, default=_SCALES[0]), self._largest_scale())

@@ -82,9 +82,7 @@ class Translator:
         while start < len(tokens):
             end = start + MAX_TOKENS - 1
             if end < len(tokens):
-                end = next(
-                    (cut for cut in range(end, start, -1) if self.tokenizer.starts_word(tokens[cut])), end
-                )
+                end = next((cut for cut in range(end, start, -1) if self.tokenizer.starts_word(tokens[cut])), end)
             yield [*tokens[start:end], EOS]
             start = end
 

@@ -120,17 +120,13 @@ def load(model: Model, direction: str | None = None, settings: Settings = {}) ->
     return translator_for(find_model(model, direction), settings)
 
 
-def translate(
-    model: Model, lines: Iterable[str], direction: str | None = None, settings: Settings = {}
-) -> list[str]:
+def translate(model: Model, lines: Iterable[str], direction: str | None = None, settings: Settings = {}) -> list[str]:
     """One translation for each line."""
     return load(model, direction, settings).translate(lines)
 
 
 @own_packages()
-def evaluate(
-    model: Model, data: str | Path, direction: str | None = None, settings: Settings = {}
-) -> Evaluation:
+def evaluate(model: Model, data: str | Path, direction: str | None = None, settings: Settings = {}) -> Evaluation:
     """BLEU and chrF, with their signatures, on a corpus such as test.{lang}.gz."""
     from tasks.commands import evaluate_model
 

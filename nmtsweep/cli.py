@@ -29,9 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
         own = subparsers.add_parser(run.__name__, help=summary, description=summary)
         own.set_defaults(run=run, set=[])
         if setting:
-            own.add_argument(
-                "--set", action="append", metavar="KEY=VALUE", help=f"such as {setting}; may be repeated"
-            )
+            own.add_argument("--set", action="append", metavar="KEY=VALUE", help=f"such as {setting}; may be repeated")
         if reports:
             own.add_argument("--json", action="store_true", help="print the result as JSON")
         return own.add_argument

@@ -54,9 +54,7 @@ def up(arguments: Namespace) -> None:
 def schedule(arguments: Namespace) -> None:
     deployment = api.schedule(arguments.file, arguments.cron, arguments.settings)
     when = f"at {arguments.cron}" if arguments.cron else "when started in the Prefect UI"
-    _show(
-        arguments, {"deployment": deployment}, f"Registered. It runs {when}, while `nmtsweep up` is running."
-    )
+    _show(arguments, {"deployment": deployment}, f"Registered. It runs {when}, while `nmtsweep up` is running.")
 
 
 def champions(arguments: Namespace) -> None:
@@ -71,17 +69,12 @@ def champions(arguments: Namespace) -> None:
 
 def history(arguments: Namespace) -> None:
     decisions = api.history(arguments.direction)
-    rows = [
-        (f"{one.time.astimezone():%F %H:%M}", one.sweep, one.action, one.version, one.reason)
-        for one in decisions
-    ]
+    rows = [(f"{one.time.astimezone():%F %H:%M}", one.sweep, one.action, one.version, one.reason) for one in decisions]
     _show(arguments, decisions, _table(["time", "sweep", "decision", "champion", "why"], rows))
 
 
 def promote(arguments: Namespace) -> None:
-    _show_decision(
-        arguments, api.promote(arguments.direction, arguments.model, arguments.data, arguments.settings)
-    )
+    _show_decision(arguments, api.promote(arguments.direction, arguments.model, arguments.data, arguments.settings))
 
 
 def rollback(arguments: Namespace) -> None:
@@ -94,9 +87,7 @@ def report(arguments: Namespace) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    trained = api.train(
-        arguments.direction, arguments.train, arguments.dev, arguments.output, arguments.settings
-    )
+    trained = api.train(arguments.direction, arguments.train, arguments.dev, arguments.output, arguments.settings)
     _show(arguments, trained, f"{trained.output}: {trained.dev_bleu:.2f} BLEU on dev")
 
 
@@ -116,9 +107,7 @@ def translate(arguments: Namespace) -> None:
         if arguments.output:
             path = Path(arguments.output)
             # A file is replaced only once it is whole, so it may be the input too. A device is not.
-            draft = (
-                path if path.exists() and not path.is_file() else stack.enter_context(staged(path.resolve()))
-            )
+            draft = path if path.exists() and not path.is_file() else stack.enter_context(staged(path.resolve()))
             output = stack.enter_context(draft.open("wb"))
         for translation in translations:
             output.write(f"{translation}\n".encode())
@@ -140,9 +129,7 @@ def gc(arguments: Namespace) -> None:
     garbage = api.gc()
     total = f"{sum(model.megabytes for model in garbage):.1f} MB in {len(garbage)} models"
     if garbage and not arguments.json:
-        print(
-            _table(["sweep", "run", "MB"], [(model.sweep, model.run, model.megabytes) for model in garbage])
-        )
+        print(_table(["sweep", "run", "MB"], [(model.sweep, model.run, model.megabytes) for model in garbage]))
     asks = sys.stdin.isatty() and not arguments.json
     if garbage and (arguments.yes or (asks and input(f"Free {total}? [y/N] ").lower().startswith("y"))):
         _show(arguments, {"freed": True, "models": api.gc(garbage)}, f"Freed {total}.")
@@ -167,9 +154,7 @@ def _show_sweep(arguments: Namespace, result: SweepResult) -> None:
             for direction, one in result.directions.items()
         ]
         columns = ["direction", "trials", "dev BLEU", "test BLEU", "promoted", "champion", "why"]
-        brief = result.model_dump(
-            exclude={"directions": {"__all__": {"findings": {"differences", "differs_from"}}}}
-        )
+        brief = result.model_dump(exclude={"directions": {"__all__": {"findings": {"differences", "differs_from"}}}})
         _show(arguments, brief, _table(columns, rows))
     if failed:
         kind = InputError if all(one.error == "input" for one in failed) else RunError

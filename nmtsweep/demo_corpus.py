@@ -91,11 +91,7 @@ _VERBS_FOR_THINGS = _entries("""
     loses lose lost losing | verliert verlieren verloren | pierde pierden perdido;
 """)
 _REPORTING = _entries("says say | sagt sagen | dice dicen; knows know | weiß wissen | sabe saben")
-_TIMES = [
-    Text("today", "heute", "hoy"),
-    Text("now", "jetzt", "ahora"),
-    Text("sometimes", "manchmal", "a veces"),
-]
+_TIMES = [Text("today", "heute", "hoy"), Text("now", "jetzt", "ahora"), Text("sometimes", "manchmal", "a veces")]
 _PREPOSITIONS = [
     (Text("for", "für", "para"), "accusative"),
     (Text("with", "mit", "con"), "dative"),
@@ -183,11 +179,7 @@ class Generator:
         if subordinate:
             german = f"{subject.text.de} {rest} {finite}"
         else:
-            german = (
-                f"{time.de} {finite} {subject.text.de} {rest}"
-                if time.de
-                else f"{subject.text.de} {finite} {rest}"
-            )
+            german = f"{time.de} {finite} {subject.text.de} {rest}" if time.de else f"{subject.text.de} {finite} {rest}"
         spanish = f"{'no' * negated} {spanish} {'a' * of_person}"
         return Text(
             f"{time.en} {subject.text.en} {english} {patient.text.en} {extra.en}",

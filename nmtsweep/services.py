@@ -167,6 +167,8 @@ def _client_of(workspace: Workspace, url: str) -> Iterator[None]:
     with temporary_settings({"api.url": f"{url}/api", "api.auth_string": workspace.login, "api.key": None}):
         try:
             yield
+        except httpx.TransportError as error:
+            raise RunError(f"the Prefect server at {url} stopped answering. Run the command again.") from error
         finally:
             EventsWorker.drain_all(timeout=_SECONDS_TO_STOP)
             APILogWorker.drain_all(timeout=_SECONDS_TO_STOP)
@@ -180,9 +182,7 @@ def _no_proxy() -> str:
 
 def _environment(workspace: Workspace, prefect: str) -> dict[str, str]:
     """Ours alone: a user's own Prefect or MLflow settings would send runs elsewhere."""
-    inherited = {
-        key: value for key, value in os.environ.items() if not key.startswith(("PREFECT_", "MLFLOW_"))
-    }
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PREFECT_", "MLFLOW_"))}
     return inherited | {
         "no_proxy": _no_proxy(),
         "NMTSWEEP_HOME": str(workspace.home),

@@ -29,9 +29,7 @@ class Trained(BaseModel):
     tokens_per_second: float
 
 
-def train_one(
-    direction: str, train: str | list[str], dev: str | None, output: Path, settings: Settings
-) -> Trained:
+def train_one(direction: str, train: str | list[str], dev: str | None, output: Path, settings: Settings) -> Trained:
     reading, settings = split_off("data", settings)
     data = DataConfig.parse({"train": train, "dev": dev, **reading}, "data")
     asked, device = RunConfig.parse(settings), open_device()
@@ -40,16 +38,14 @@ def train_one(
     # A gate is held out here too, or this model would have seen the sentences that its promotion turns on.
     prepared = prepare(Sources.locate(data, Direction.parse(direction), cache), cache)
     print(f"{direction}: {prepared.summary.describe()}", file=sys.stderr)
-    config = Sizing(
-        prepared.summary, describe(device), asked.train.max_seconds, asked.train.max_updates
-    ).configure(settings)
+    config = Sizing(prepared.summary, describe(device), asked.train.max_seconds, asked.train.max_updates).configure(
+        settings
+    )
 
     checkpoint = output.absolute().with_name(f"{output.absolute().name}.checkpoint")
     trainer = Trainer(prepared, config, checkpoint)
     told = len(trainer.progress.validations)
-    with tqdm(
-        total=1, bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}", leave=False, disable=None
-    ) as bar:
+    with tqdm(total=1, bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}", leave=False, disable=None) as bar:
 
         def show(progress: Progress) -> bool:
             nonlocal told

@@ -127,9 +127,7 @@ class Spaces:
             domains |= _parse(read_yaml(_USUAL_ASSEMBLY), origin)
         fixed = flatten(fixed)
         domains = {name: domain for name, domain in domains.items() if _path(name) not in fixed}
-        domains |= {
-            path: Choices.parse({"choices": [value]}, f"fixed: {path}") for path, value in fixed.items()
-        }
+        domains |= {path: Choices.parse({"choices": [value]}, f"fixed: {path}") for path, value in fixed.items()}
         domains[ARCHITECTURE] = _architectures_taking(fixed, domains, origin)
         spaces = cls(
             Space({name: domain for name, domain in domains.items() if not _assembles(name)}),
@@ -155,26 +153,20 @@ def _assembles(name: str) -> bool:
 def _read(space: str) -> Settings:
     path = SHIPPED.get(space, Path(space))
     if not path.is_file():
-        raise InputError(
-            f"space: {space} is neither a file nor a shipped space. {suggestion(space, SHIPPED)}"
-        )
+        raise InputError(f"space: {space} is neither a file nor a shipped space. {suggestion(space, SHIPPED)}")
     return read_yaml(path)
 
 
 def _entries(written: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in written.items():
         if isinstance(value, Mapping) and not DOMAIN_KEYS.intersection(value):
-            yield from _entries(
-                value, f"{key}/" if key in ARCHITECTURES and not prefix else f"{prefix}{key}."
-            )
+            yield from _entries(value, f"{key}/" if key in ARCHITECTURES and not prefix else f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
 
 def _parse(written: Settings, origin: str) -> dict[str, Domain]:
-    fractions = {
-        path for path, default in plain_defaults(ARCHITECTURES[0]).items() if isinstance(default, float)
-    }
+    fractions = {path for path, default in plain_defaults(ARCHITECTURES[0]).items() if isinstance(default, float)}
     domains = {}
     for name, value in _entries(written):
         if "/" in name and _assembles(name):

@@ -80,17 +80,12 @@ def announce_decision(decision: Decision, tracking: Tracking, is_new: bool = Tru
         route = f"models/{name}/versions/{decision.version}"
         lines += ["", _link_list({f"The champion, version {decision.version}": tracking.link(route)})]
     create_markdown_artifact(
-        "\n".join(lines),
-        key=artifact_key(decision.direction, "decision"),
-        description=decision.action.capitalize(),
+        "\n".join(lines), key=artifact_key(decision.direction, "decision"), description=decision.action.capitalize()
     )
     if is_new:
         emit_event(
             f"nmtsweep.model.{artifact_key(decision.action)}",
-            {
-                "prefect.resource.id": f"nmtsweep.direction.{decision.direction}",
-                "prefect.resource.name": name,
-            },
+            {"prefect.resource.id": f"nmtsweep.direction.{decision.direction}", "prefect.resource.name": name},
             payload=decision.model_dump(mode="json", exclude={"policy"}),
         )
 

@@ -10,7 +10,7 @@ from prefect.cache_policies import NO_CACHE
 
 from nmt_core.bundle import Bundle
 from nmt_core.config import DecodeConfig, RunConfig
-from nmt_core.errors import InputError
+from nmt_core.errors import InputError, RunError
 from nmt_core.files import remove, value_digest
 from nmt_core.schema import flatten
 from search_spaces.space import ENSEMBLE_SIZE, plain_defaults
@@ -27,11 +27,7 @@ _ALIKE = 0.15  # BLEU; of candidates this close to the best, the cheapest wins
 
 class Assembly:
     def __init__(self, campaign: Campaign) -> None:
-        self.campaign, self.space, self._policy = (
-            campaign,
-            campaign.spaces.assemble,
-            campaign.config.promotion,
-        )
+        self.campaign, self.space, self._policy = (campaign, campaign.spaces.assemble, campaign.config.promotion)
         largest = self.space.nearest({ENSEMBLE_SIZE: 2**16}, plain_defaults)[1].get(ENSEMBLE_SIZE, 1)
         self.pool = self._best_models(largest)
         limits = self._policy.max_latency_ms, self._policy.max_megabytes
@@ -40,7 +36,7 @@ class Assembly:
         self.study = campaign.studies.open(self.name)
         self._starters = {
             f"default decoding, size {size}": self.space.nearest({ENSEMBLE_SIZE: size}, plain_defaults)[0]
-            for size in ([1, *range(len(self.pool), 1, -1)])
+            for size in [1, *range(len(self.pool), 1, -1)]
         }
 
     def _best_models(self, count: int) -> list[FrozenTrial]:
@@ -58,9 +54,7 @@ class Assembly:
 
     def _overshoot(self, trial: FrozenTrial) -> float:
         result = trial.user_attrs["result"]
-        return sum(
-            max(0, over) for over in self._policy.excess(result["latency_ms"], result["megabytes"]).values()
-        )
+        return sum(max(0, over) for over in self._policy.excess(result["latency_ms"], result["megabytes"]).values())
 
     def allows_trial(self, started: int) -> bool:
         """No more than twice the models, since a few models leave little to choose."""
@@ -76,29 +70,23 @@ class Assembly:
 
     def candidate(self, settings: dict[str, Any]) -> tuple[list[Record], DecodeConfig]:
         members = [self._record(trial) for trial in self.pool[: settings.get(ENSEMBLE_SIZE, 1)]]
-        return members, RunConfig.parse(
-            {key: settings[key] for key in settings.keys() - {ENSEMBLE_SIZE}}
-        ).decode
+        decoding = {key: value for key, value in settings.items() if key != ENSEMBLE_SIZE}
+        return members, RunConfig.parse(decoding).decode
 
     def winner(self) -> FrozenTrial:
         """The best within the limits, or else the nearest to them, for the gate to refuse."""
         ranked = sorted(best_first(self.study), key=self._overshoot)
         if not ranked:
-            raise RuntimeError(f"no model could decode dev: {trials(self.study)[-1].user_attrs['error']}")
+            raise RunError(f"no model could decode dev: {trials(self.study)[-1].user_attrs['error']}")
         alike = [
             trial
             for trial in ranked
-            if trial.values[0] >= ranked[0].values[0] - _ALIKE
-            and self._overshoot(trial) <= self._overshoot(ranked[0])
+            if trial.values[0] >= ranked[0].values[0] - _ALIKE and self._overshoot(trial) <= self._overshoot(ranked[0])
         ]
         return min(alike, key=lambda trial: trial.user_attrs["cost"])
 
 
-@task(
-    name="assemble",
-    task_run_name="{assembly.campaign.direction} assemble {trial.number}",
-    cache_policy=NO_CACHE,
-)
+@task(name="assemble", task_run_name="{assembly.campaign.direction} assemble {trial.number}", cache_policy=NO_CACHE)
 def assemble_trial(assembly: Assembly, trial: optuna.Trial) -> None:
     campaign = assembly.campaign
     members, decode = assembly.candidate(trial.user_attrs["settings"])

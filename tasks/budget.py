@@ -28,7 +28,7 @@ class Timetable:
 
     @property
     def trial_seconds(self) -> float | None:
-        return round(_TRAINING_SHARE * self._slot, 1) or 0.1 if self.budget.minutes else None
+        return max(round(_TRAINING_SHARE * self._slot, 1), 0.1) if self.budget.minutes else None
 
     @property
     def seconds_left(self) -> float:

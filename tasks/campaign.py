@@ -39,9 +39,7 @@ class Campaign:
         self.name = f"{self._same_data}{spaces.train.digest}"
         self.study = self.studies.open(f"{self.name}/train")
         self.scratch = workspace.scratch(config.name) / str(self.direction) / value_digest(self.name)
-        self.record = run.record.start_child(
-            str(self.direction), "direction", self.name, direction=str(self.direction)
-        )
+        self.record = run.record.start_child(str(self.direction), "direction", self.name, direction=str(self.direction))
         self.running: dict[int, float] = {}
         """How far along each trial in progress is."""
 
@@ -59,9 +57,7 @@ class Campaign:
     def timetable(self) -> Timetable:
         useful_seconds = Sizing(self.prepared.summary, self.hardware).useful_seconds
         timetable = Timetable(self.config.budget, self.trials_at_once, useful_seconds, self._started)
-        timetable.spent_before = sum(
-            trial.user_attrs.get("budget_seconds", 0) for trial in trials(self.study)
-        )
+        timetable.spent_before = sum(trial.user_attrs.get("budget_seconds", 0) for trial in trials(self.study))
         return timetable
 
     @cached_property
@@ -85,11 +81,7 @@ class Campaign:
         seconds = self.timetable.training_seconds_left
         if seconds and not _LENGTH_SETTINGS.intersection(settings):
             seconds = min(seconds, self.timetable.trial_seconds or seconds)
-        own = {
-            "train.seed": 1 + number,
-            "train.max_seconds": seconds,
-            "tokenizer.vocabulary_size": self._vocabulary,
-        }
+        own = {"train.seed": 1 + number, "train.max_seconds": seconds, "tokenizer.vocabulary_size": self._vocabulary}
         return self.sizing.configure({**own, **settings})
 
     @cached_property

@@ -42,9 +42,7 @@ def evaluate_winner(assembly: Assembly) -> Findings:
     other = None
     for trial in best_first(campaign.study):
         if trial.user_attrs.get("role") == DEFAULT_ROLE:
-            other = _held_out_evaluation(
-                campaign, campaign.tracking.record(trial.user_attrs["run_id"]), split
-            )
+            other = _held_out_evaluation(campaign, campaign.tracking.record(trial.user_attrs["run_id"]), split)
     if other:
         references = [pair.target for pair in pairs]
         findings.default_bleu, findings.differs_from = other.bleu, "the untuned default"
@@ -99,9 +97,7 @@ def _held_out_evaluation(campaign: Campaign, record: Record, split: str) -> Eval
     return Evaluation.model_validate_json((record.folder / name).read_bytes())
 
 
-def _largest_differences(
-    pairs: Sequence[Pair], challenger: Evaluation, other: Evaluation
-) -> list[Difference]:
+def _largest_differences(pairs: Sequence[Pair], challenger: Evaluation, other: Evaluation) -> list[Difference]:
     differences = (
         Difference(
             source=source,
@@ -110,9 +106,7 @@ def _largest_differences(
             other=old,
             chrf_gain=sentence_chrf(new, reference) - sentence_chrf(old, reference),
         )
-        for (source, reference), new, old in zip(
-            pairs, challenger.translations, other.translations, strict=True
-        )
+        for (source, reference), new, old in zip(pairs, challenger.translations, other.translations, strict=True)
         if new != old
     )
     return nlargest(_DIFFERENCES, differences, key=lambda difference: abs(difference.chrf_gain))

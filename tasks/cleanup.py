@@ -32,12 +32,7 @@ def collect_garbage(registry: Registry, free: set[str] | None = None) -> list[Ga
                 if record.has_model() and (free is None or record.id in free):
                     megabytes = record.bundle().megabytes
                     found.append(
-                        Garbage(
-                            sweep=experiment.name,
-                            run=run.info.run_name,
-                            run_id=record.id,
-                            megabytes=megabytes,
-                        )
+                        Garbage(sweep=experiment.name, run=run.info.run_name, run_id=record.id, megabytes=megabytes)
                     )
                     if free:
                         record.free_model()
@@ -51,13 +46,9 @@ def _losers(runs: list[Run], registered: set[str | None]) -> Iterator[Run]:
         latest.setdefault((run.data.tags.get("kind", ""), run.data.tags.get("direction", "")), run)
     challengers = [run for (kind, _), run in latest.items() if kind == "challenger"]
     winners = [*challengers, *(run for run in runs if run.info.run_id in registered)]
-    kept = {
-        run_id for run in winners for run_id in (run.info.run_id, *run.data.tags.get("members", "").split())
-    }
+    kept = {run_id for run in winners for run_id in (run.info.run_id, *run.data.tags.get("members", "").split())}
     finished = {
-        direction
-        for (kind, direction), run in latest.items()
-        if kind == "direction" and run.info.status == "FINISHED"
+        direction for (kind, direction), run in latest.items() if kind == "direction" and run.info.status == "FINISHED"
     }
     for run in runs:
         tags = run.data.tags

@@ -29,9 +29,7 @@ def open_registry() -> Registry:
     """Of a workspace that exists: looking something up must not make one."""
     workspace = Workspace.locate()
     if not workspace.exists():
-        raise InputError(
-            f"there is no workspace at {workspace.home}. Run a sweep here, or set NMTSWEEP_HOME."
-        )
+        raise InputError(f"there is no workspace at {workspace.home}. Run a sweep here, or set NMTSWEEP_HOME.")
     from tasks.registry import Registry
     from tasks.tracking import tracking_in
 

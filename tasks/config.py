@@ -45,10 +45,7 @@ class Promotion(Section):
 
     def excess(self, latency_ms: float, megabytes: float) -> dict[str, float]:
         """How far over each limit a model is. Zero or less is within it."""
-        limits = {
-            "latency_ms": (latency_ms, self.max_latency_ms),
-            "megabytes": (megabytes, self.max_megabytes),
-        }
+        limits = {"latency_ms": (latency_ms, self.max_latency_ms), "megabytes": (megabytes, self.max_megabytes)}
         return {name: value - limit for name, (value, limit) in limits.items() if limit}
 
 
@@ -59,9 +56,7 @@ def _is_a_name(name: str) -> str:
 
 
 Name = Annotated[str, Field(max_length=60, coerce_numbers_to_str=True), AfterValidator(_is_a_name)]
-WrittenSpace = (
-    Annotated[str, Field(title="Name or file")] | Annotated[dict[str, Any], Field(title="Written here")]
-)
+WrittenSpace = Annotated[str, Field(title="Name or file")] | Annotated[dict[str, Any], Field(title="Written here")]
 
 
 class SweepConfig(Section):
@@ -77,20 +72,14 @@ class SweepConfig(Section):
     def read(cls, file: Path, settings: Settings) -> Self:
         """Read a sweep file, with `settings` laid over it. A model's setting among them becomes fixed."""
         written = {key: value for key, value in read_yaml(file).items() if value is not None}
-        of_models = {
-            key: value for key, value in settings.items() if key.partition(".")[0] in _MODEL_SECTIONS
-        }
+        of_models = {key: value for key, value in settings.items() if key.partition(".")[0] in _MODEL_SECTIONS}
         others = {key: value for key, value in settings.items() if key not in of_models}
         config = cls.parse(written | others, str(file))
-        return config.model_copy(update={"fixed": flatten(config.fixed) | of_models}).anchored(
-            file.absolute().parent
-        )
+        return config.model_copy(update={"fixed": flatten(config.fixed) | of_models}).anchored(file.absolute().parent)
 
     def anchored(self, folder: Path) -> Self:
         """With relative paths made to start at `folder`."""
-        config = self.with_locations(
-            lambda text: text if is_url(text) else str(folder / Path(text).expanduser())
-        )
+        config = self.with_locations(lambda text: text if is_url(text) else str(folder / Path(text).expanduser()))
         if isinstance(self.space, str) and (file := folder / Path(self.space).expanduser()).is_file():
             return config.model_copy(update={"space": str(file)})
         return config

@@ -56,16 +56,10 @@ def judge(evidence: Evidence, policy: Promotion) -> tuple[bool, str]:
     bleu, comparison = evidence.challenger_bleu, evidence.comparison
     for limit, excess in policy.excess(evidence.latency_ms, evidence.megabytes).items():
         if excess > 0:
-            return (
-                False,
-                f"{limit} is {getattr(evidence, limit):.1f}, over promotion.max_{limit} by {excess:.1f}",
-            )
+            return (False, f"{limit} is {getattr(evidence, limit):.1f}, over promotion.max_{limit} by {excess:.1f}")
     if comparison is None:
         if bleu <= evidence.copy_bleu:
-            return (
-                False,
-                f"{bleu:.2f} BLEU is no better than copying the source ({evidence.copy_bleu:.2f})",
-            )
+            return (False, f"{bleu:.2f} BLEU is no better than copying the source ({evidence.copy_bleu:.2f})")
         if bleu < policy.min_bleu:
             return False, f"{bleu:.2f} BLEU on the gate is under the floor of {policy.min_bleu:g}"
         return True, f"first champion, with {bleu:.2f} BLEU on the gate"

@@ -52,9 +52,7 @@ class _Host:
                 self._stop()
                 ours, theirs = zip(*(Pipe() for _ in range(self._lanes)), strict=True)
                 descriptors = [connection.fileno() for connection in theirs]
-                self._process = start_child(
-                    "tasks.lane_host", *self._arguments, *descriptors, pass_fds=descriptors
-                )
+                self._process = start_child("tasks.lane_host", *self._arguments, *descriptors, pass_fds=descriptors)
                 self._connections = list(ours)
                 for connection in theirs:
                     connection.close()
@@ -91,9 +89,7 @@ class Lanes:
         hardware = describe(open_device())
         devices = hardware.gpus or ["cpu"] * min(hardware.threads, _MOST_CPU_LANES, self.most)
         threads = 1 if hardware.gpus else hardware.threads // len(devices)
-        self._hosts = [
-            _Host(device, threads, MOST_TRIALS_ON_A_GPU if hardware.gpus else 1) for device in devices
-        ]
+        self._hosts = [_Host(device, threads, MOST_TRIALS_ON_A_GPU if hardware.gpus else 1) for device in devices]
         for host in self._hosts:
             host.connection(0)
         return hardware.model_copy(update={"threads": threads})

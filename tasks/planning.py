@@ -46,9 +46,7 @@ def _expand(written: str, config: SweepConfig) -> list[Direction]:
         raise InputError(f"directions: {written} needs local files to look in. List the directions instead.")
     matching = [direction for direction in _directions_found(corpus) if fnmatchcase(str(direction), written)]
     if not matching:
-        raise InputError(
-            f"directions: {written} matches no files at {corpus}. Check the path and the pattern."
-        )
+        raise InputError(f"directions: {written} matches no files at {corpus}. Check the path and the pattern.")
     return matching
 
 

@@ -59,9 +59,7 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
             crowning = [past for past in history if past.promoted and past.version == serving]
             if challenge.sweep and crowning:
                 return crowning[-1]
-            return registry.commit(
-                decision.model_copy(update={"reason": f"it is the champion, version {serving}"})
-            )
+            return registry.commit(decision.model_copy(update={"reason": f"it is the champion, version {serving}"}))
         if challenge.sweep:
             for past in history:
                 if past.contest == contest and not past.promoted:
@@ -79,10 +77,7 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
         if wins and policy.dry_run:
             decision.action = "would promote"
         elif wins:
-            decision.action, decision.version = (
-                "promoted",
-                registry.register(direction, bundle, challenge.holder),
-            )
+            decision.action, decision.version = ("promoted", registry.register(direction, bundle, challenge.holder))
         return registry.commit(decision)
 
 

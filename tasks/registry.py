@@ -173,9 +173,7 @@ def _as_champion(version: ModelVersion) -> Champion:
         version=version.version,
         uri=f"models:/{version.name}/{version.version}",
         run_id=version.run_id or "",
-        since=datetime.fromtimestamp(
-            (version.last_updated_timestamp or version.creation_timestamp) / 1000, UTC
-        ),
+        since=datetime.fromtimestamp((version.last_updated_timestamp or version.creation_timestamp) / 1000, UTC),
         tags=version.tags,
         gate_bleu=version.tags.get("challenger_bleu"),
         sweep=version.tags.get("sweep") or None,

@@ -43,9 +43,7 @@ def _render(workspace: Workspace, result: SweepResult) -> str:
     from plotly.offline import get_plotlyjs
 
     names = [(direction, one.study) for direction, one in result.directions.items() if one.study]
-    studies = {
-        direction: studies_in(workspace).open(name) for direction, name in names[:_MOST_DIRECTIONS_PLOTTED]
-    }
+    studies = {direction: studies_in(workspace).open(name) for direction, name in names[:_MOST_DIRECTIONS_PLOTTED]}
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     return environment.get_template("report.html.jinja").render(
         result=result,
@@ -69,9 +67,7 @@ def _plots(study: Study) -> Iterator[str]:
 
     speed = figures["BLEU against speed"] = go.Figure()
     for architecture in sorted({trial.user_attrs["config"]["model.architecture"] for trial in finished}):
-        own = [
-            trial for trial in finished if trial.user_attrs["config"]["model.architecture"] == architecture
-        ]
+        own = [trial for trial in finished if trial.user_attrs["config"]["model.architecture"] == architecture]
         speed.add_scatter(
             x=[trial.user_attrs["result"]["sentences_per_second"] for trial in own],
             y=[trial.value for trial in own],

@@ -28,11 +28,7 @@ class Studies:
 
     def open(self, name: str) -> optuna.Study:
         return optuna.create_study(
-            storage=self._storage,
-            study_name=name,
-            direction="maximize",
-            load_if_exists=True,
-            pruner=MarginPruner(),
+            storage=self._storage, study_name=name, direction="maximize", load_if_exists=True, pruner=MarginPruner()
         )
 
     def names(self, prefix: str) -> list[str]:
@@ -69,9 +65,7 @@ def count(study: optuna.Study) -> Counts:
     )
 
 
-def ask(
-    study: optuna.Study, space: Space, defaults: Defaults, starters: dict[str, dict[str, Any]]
-) -> optuna.Trial:
+def ask(study: optuna.Study, space: Space, defaults: Defaults, starters: dict[str, dict[str, Any]]) -> optuna.Trial:
     """An interrupted trial, or else the first untried of the named `starters`, or else a sampled one.
 
     Its attribute "settings" is its point in the space.

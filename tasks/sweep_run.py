@@ -74,9 +74,7 @@ class SweepRun:
 
     def require_not_cancelled(self) -> None:
         with get_client(sync_client=True) as client:
-            self.cancelled |= any(
-                client.read_flow_run(id).state_type in _STOPPING for id in list(self.watched)
-            )
+            self.cancelled |= any(client.read_flow_run(id).state_type in _STOPPING for id in list(self.watched))
         if self.cancelled:
             self.lanes.close()
             raise InterruptedJobError("the sweep was cancelled")

@@ -74,9 +74,7 @@ class Tracking:
         with self.workspace.lock("experiments"):
             if (found := self.client.get_experiment_by_name(name)) is None:
                 tags = {"mlflow.experimentKind": "custom_model_development", "kind": kind}
-                return patiently(
-                    self.client.create_experiment, name, f"{self.artifact_root}/{quote(name)}", tags
-                )
+                return patiently(self.client.create_experiment, name, f"{self.artifact_root}/{quote(name)}", tags)
             if found.lifecycle_stage == "deleted":
                 self.client.restore_experiment(found.experiment_id)
             return found.experiment_id
@@ -92,12 +90,7 @@ class Tracking:
         return pages(self.client.search_runs, experiment_ids=[experiment], filter_string=" AND ".join(terms))
 
     def start(
-        self,
-        experiment: str,
-        name: str,
-        tags: Mapping[str, str],
-        key: str | None = None,
-        is_new: bool = False,
+        self, experiment: str, name: str, tags: Mapping[str, str], key: str | None = None, is_new: bool = False
     ) -> "Record":
         """Start a run, or reopen the one with this `key`. `is_new` spares the search for it."""
         if key and not is_new and (found := next(self.runs(experiment, key=key), None)):
@@ -148,9 +141,7 @@ class Record:
         return self._tracking.link(f"experiments/{self.run.info.experiment_id}/runs/{self.id}")
 
     def start_child(self, name: str, kind: str, key: str, is_new: bool = False, **tags: str) -> "Record":
-        inherited = {
-            key: self.run.data.tags[key] for key in ("sweep", "direction") if key in self.run.data.tags
-        }
+        inherited = {key: self.run.data.tags[key] for key in ("sweep", "direction") if key in self.run.data.tags}
         all_tags = {**inherited, **tags, "kind": kind, "mlflow.parentRunId": self.id}
         return self._tracking.start(self.run.info.experiment_id, name, all_tags, key, is_new)
 
@@ -177,9 +168,7 @@ class Record:
 
     def log_dataset(self, summary: Summary, locations: list[str]) -> None:
         source = json.dumps({"uri": ", ".join(locations)})
-        dataset = Dataset(
-            str(summary.direction), summary.digest, "local", source, profile=summary.model_dump_json()
-        )
+        dataset = Dataset(str(summary.direction), summary.digest, "local", source, profile=summary.model_dump_json())
         context = InputTag("mlflow.data.context", "training")
         self._later(self._client.log_inputs, [DatasetInput(dataset, [context])])
         self.log(params={"data_digest": summary.digest})
@@ -196,15 +185,14 @@ class Record:
     def log_model(self, bundle: Bundle) -> None:
         import mlflow.pyfunc
 
-        remove(self.folder / MODEL)
+        for earlier in self.folder.glob(f"*{MODEL}*"):  # what a killed attempt left, whole or not
+            remove(earlier)
         with staged(self.folder / MODEL) as draft:
             mlflow.pyfunc.save_model(
                 draft,
                 loader_module="nmtsweep.pyfunc",
                 data_path=bundle.folder,
-                pip_requirements=[
-                    f"{name}=={version(name).partition('+')[0]}" for name in _CORE_REQUIREMENTS
-                ],
+                pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _CORE_REQUIREMENTS],
             )
 
     @property
@@ -246,9 +234,7 @@ def _bundle_in(model: Path) -> Bundle:
 def _follow_move(database: Path, artifact_root: str) -> None:
     """MLflow stores absolute paths. Mend them in a moved workspace, and keep a copy off its original."""
     with closing(sqlite3.connect(database, timeout=120)) as connection, connection:
-        (default,) = connection.execute(
-            "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        ).fetchone()
+        (default,) = connection.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
         if (old_root := default.removesuffix("/0")) != artifact_root:
             for table, column in (
                 ("experiments", "artifact_location"),
@@ -256,6 +242,4 @@ def _follow_move(database: Path, artifact_root: str) -> None:
                 ("model_versions", "source"),
                 ("model_versions", "storage_location"),
             ):
-                connection.execute(
-                    f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old_root, artifact_root)
-                )
+                connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old_root, artifact_root))

@@ -50,11 +50,8 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
         summary = f"pruned at {progress.fraction:.0%}"
         if bundle:
             result = _finish(campaign, record, bundle)
-            state, bleu, summary = (
-                TrialState.COMPLETE,
-                result["dev_bleu"],
-                f"{result['dev_bleu']:.2f} dev BLEU",
-            )
+            state, bleu = TrialState.COMPLETE, result["dev_bleu"]
+            summary = f"{bleu:.2f} dev BLEU"
     except InterruptedJobError:
         return Cancelled(message="The trial resumes when the sweep does.")
     except JobError as error:
@@ -73,14 +70,14 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
         trial.set_user_attr(key, value)
     campaign.study.tell(trial, bleu, state)
     remove(folder)
-    say(f"{name}: {summary} ({describe(config)}; {seconds:.0f} s)")
+    say(f"{name}: {summary} ({_describe(config)}; {seconds:.0f} s)")
     if state == TrialState.FAIL:
         announce_failure("trial", campaign.config.name, str(campaign.direction), result["error"])
         raise TrialFailedError(result["error"])
     return None
 
 
-def describe(config: RunConfig) -> str:
+def _describe(config: RunConfig) -> str:
     model = config.model
     return (
         f"{model.architecture}, {model.attention} attention, width {model.width}, "
@@ -97,17 +94,11 @@ def _configure(campaign: Campaign, trial: optuna.Trial) -> RunConfig:
 
 def log_dev_result(campaign: Campaign, record: Record, dev: Evaluation, megabytes: float) -> dict[str, Any]:
     """Record how a model or an ensemble did on dev, and return the figures."""
-    figures = {
-        "sentences_per_second": dev.sentences_per_second,
-        "latency_ms": dev.latency_ms,
-        "megabytes": megabytes,
-    }
+    figures = {"sentences_per_second": dev.sentences_per_second, "latency_ms": dev.latency_ms, "megabytes": megabytes}
     record.log_evaluation("dev", dev)
     record.log(figures)
     samples = islice(zip(campaign.prepared.pairs("dev"), dev.translations, strict=True), _SAMPLE_TRANSLATIONS)
-    record.log_table(
-        "samples.json", ["source", "reference", "translation"], [[*pair, line] for pair, line in samples]
-    )
+    record.log_table("samples.json", ["source", "reference", "translation"], [[*pair, line] for pair, line in samples])
     return {"dev_bleu": dev.bleu, **figures}
 
 
@@ -142,16 +133,12 @@ class _Watcher:
     def __call__(self, progress: Progress) -> bool:
         if self._first and progress.updates:
             self.resumed_seconds = progress.seconds
-            say(
-                f"{self._campaign.direction} trial {self._trial.number}: resumed at update {progress.updates}"
-            )
+            say(f"{self._campaign.direction} trial {self._trial.number}: resumed at update {progress.updates}")
         self._first = False
         self._campaign.running[self._trial.number] = progress.fraction
         for validation in progress.validations[self._logged :]:
             curves = validation.model_dump(exclude={"percent", "updates"})
-            self._record.log(
-                {f"curve/{key}": value for key, value in curves.items()}, step=validation.updates
-            )
+            self._record.log({f"curve/{key}": value for key, value in curves.items()}, step=validation.updates)
         self._logged = max(self._logged, len(progress.validations))
         news = progress.validations[self._reported :]
         self._reported += len(news)

@@ -72,9 +72,7 @@ class Workspace:
         self.home.mkdir(parents=True, exist_ok=True)
         status = self.home.stat()
         if status.st_uid != os.getuid() or status.st_mode & stat.S_ISVTX:
-            raise InputError(
-                f"NMTSWEEP_HOME: {self.home} is shared with other users. Name a folder of your own."
-            )
+            raise InputError(f"NMTSWEEP_HOME: {self.home} is shared with other users. Name a folder of your own.")
         self.home.chmod(0o700)
         with self.lock("workspace"):
             if not self.exists():
@@ -118,9 +116,7 @@ class Workspace:
     def services(self) -> dict[str, str]:
         """The addresses of `nmtsweep up`, if it is running."""
         with self.try_lock("up") as free:
-            return (
-                {} if free or not self.services_file.exists() else json.loads(self.services_file.read_text())
-            )
+            return {} if free or not self.services_file.exists() else json.loads(self.services_file.read_text())
 
     def lock(self, name: str) -> BaseFileLock:
         """A lock that the system frees when its holder dies. A thread may take it again while holding it."""

@@ -38,9 +38,7 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def prepared(corpus, tmp_path_factory):
     cache = tmp_path_factory.mktemp("cache")
-    data = DataConfig(
-        **{split: f"{corpus}/generated-{split}.{{lang}}" for split in ("train", "dev", "gate", "test")}
-    )
+    data = DataConfig(**{split: f"{corpus}/generated-{split}.{{lang}}" for split in ("train", "dev", "gate", "test")})
     return prepare(Sources.locate(data, Direction("en", "de"), cache), cache)
 
 

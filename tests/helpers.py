@@ -42,10 +42,7 @@ def random_model(variant, vocabulary=20, seed=0):
 
 def random_sentences(count, vocabulary=20, longest=9, seed=0):
     random = np.random.default_rng(seed)
-    return [
-        [*random.integers(EOS + 1, vocabulary, random.integers(1, longest)).tolist(), EOS]
-        for _ in range(count)
-    ]
+    return [[*random.integers(EOS + 1, vocabulary, random.integers(1, longest)).tolist(), EOS] for _ in range(count)]
 
 
 def encoded(sources, targets):

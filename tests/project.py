@@ -16,9 +16,7 @@ import yaml
 from tests.helpers import SMALL
 
 NMTSWEEP = str(Path(sys.executable).with_name("nmtsweep"))
-QUICK = {key: value for key, value in SMALL.items() if key != "train.learning_rate"} | {
-    "train.max_updates": 60
-}
+QUICK = {key: value for key, value in SMALL.items() if key != "train.learning_rate"} | {"train.max_updates": 60}
 SPACE = {"train.learning_rate": {"low": 0.008, "high": 0.03}, "ensemble.size": [1, 2]}
 
 
@@ -33,9 +31,7 @@ def wait_for(condition, seconds=180, every=0.1):
 class Project:
     def __init__(self, folder, corpus, workspace=None):
         self.folder, self.home = folder, folder / ".nmtsweep"
-        self.env = {
-            key: value for key, value in os.environ.items() if not key.startswith(("PREFECT_", "MLFLOW_"))
-        }
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith(("PREFECT_", "MLFLOW_"))}
         self.env |= {"NMTSWEEP_HOME": str(self.home), "OMP_NUM_THREADS": "2"}
         self._started = []
         shutil.copytree(corpus, folder / "corpus")
@@ -53,9 +49,7 @@ class Project:
     def start(self, *arguments, program=(NMTSWEEP,)):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [*program, *map(str, arguments)]
-        process = subprocess.Popen(
-            command, cwd=self.folder, env=self.env, text=True, start_new_session=True, **pipes
-        )
+        process = subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, start_new_session=True, **pipes)
         self._started.append(process)
         return process
 
@@ -115,9 +109,7 @@ class Project:
     def runs(self, kind):
         """(id, status) of the MLflow runs of one kind."""
         where = f"WHERE key = 'kind' AND value = '{kind}' ORDER BY start_time"
-        return self.query(
-            "mlflow.db", f"SELECT run_uuid, status FROM runs JOIN tags USING (run_uuid) {where}"
-        )
+        return self.query("mlflow.db", f"SELECT run_uuid, status FROM runs JOIN tags USING (run_uuid) {where}")
 
     def prefect(self, sql):
         return self.query("prefect/prefect.db", sql)

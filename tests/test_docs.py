@@ -17,17 +17,12 @@ def test_the_settings_page_is_up_to_date():
 
 def test_every_link_leads_to_a_file():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [
-        page.parent / link for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    ]
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert links
     assert [link for link in links if not link.exists()] == []
 
 
 def test_the_examples_are_valid():
     (space,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.DOTALL)
-    assert Spaces.load(parse_yaml(space, "docs"), {}).assemble.varying() == {
-        "ensemble.size",
-        "decode.beam_size",
-    }
+    assert Spaces.load(parse_yaml(space, "docs"), {}).assemble.varying() == {"ensemble.size", "decode.beam_size"}
     assert SweepConfig.read(ROOT / "examples/multi30k.yaml", {}).data.train[0].startswith("https://")

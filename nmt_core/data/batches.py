@@ -43,9 +43,7 @@ class Batches:
     def __init__(self, pairs: EncodedPairs, batch_tokens: int, packed: bool, seed: int = 0) -> None:
         self._pairs, self._starts, self._seed = pairs, pairs.starts(), seed
         self._shelves = lay_out(pairs.lengths, packed)
-        self._counts = [
-            math.ceil(len(shelf) / max(1, batch_tokens // shelf.widths[1])) for shelf in self._shelves
-        ]
+        self._counts = [math.ceil(len(shelf) / max(1, batch_tokens // shelf.widths[1])) for shelf in self._shelves]
         self.per_epoch = sum(self._counts)
         self.mean_tokens = int(pairs.lengths[:, 1].sum()) / self.per_epoch
 

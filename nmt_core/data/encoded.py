@@ -31,12 +31,7 @@ class EncodedPairs:
     def of(cls, pairs: Iterable[Pair], tokenizer: Tokenizer) -> Self:
         """Encode pairs, leaving out those with a side of more than MAX_TOKENS."""
         sides = iter(tokenizer.encode(list(chain.from_iterable(pairs))))
-        kept = [
-            side
-            for pair in zip(sides, sides, strict=True)
-            if max(map(len, pair)) <= MAX_TOKENS
-            for side in pair
-        ]
+        kept = [side for pair in zip(sides, sides, strict=True) if max(map(len, pair)) <= MAX_TOKENS for side in pair]
         lengths = np.fromiter(map(len, kept), np.int32).reshape(-1, 2)
         return cls(np.fromiter(chain.from_iterable(kept), np.int32), lengths)
 
@@ -66,9 +61,7 @@ def _fill(folder: Path, prepared: Prepared, config: TokenizerConfig) -> None:
             tokens.write(encoded.tokens.tobytes())
             lengths.write(encoded.lengths.tobytes())
         if not lengths.tell():
-            raise InputError(
-                f"every training pair has over {MAX_TOKENS} tokens. Put a sentence on each line."
-            )
+            raise InputError(f"every training pair has over {MAX_TOKENS} tokens. Put a sentence on each line.")
 
 
 def _chunks(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:

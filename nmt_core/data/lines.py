@@ -24,9 +24,7 @@ def file_lines(path: Path, name: str, encoding: str = "utf-8") -> Iterator[str]:
             yield from stream_lines(file, name, encoding)
     except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"{name}: cannot be read ({cause}). Check that the file is there and whole."
-        ) from None
+        raise InputError(f"{name}: cannot be read ({cause}). Check that the file is there and whole.") from None
 
 
 def stream_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
@@ -41,7 +39,5 @@ def stream_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Itera
         if number == 1 and not ended and "\r" in line:
             raise InputError(f"{name}: lines end in a carriage return alone. Save it with LF or CRLF.")
         if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(
-                f"{name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. Split the line."
-            )
+            raise InputError(f"{name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. Split the line.")
         yield line

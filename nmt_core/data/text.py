@@ -17,6 +17,4 @@ def normalise(text: str) -> str:
 
 def fingerprint(sentence: str) -> int:
     """A 64-bit hash of a normalised sentence that ignores case, spacing and punctuation."""
-    return xxhash.xxh3_64_intdigest(
-        (_PUNCTUATION_AND_SPACE.sub("", sentence.casefold()) or sentence).encode()
-    )
+    return xxhash.xxh3_64_intdigest((_PUNCTUATION_AND_SPACE.sub("", sentence.casefold()) or sentence).encode())

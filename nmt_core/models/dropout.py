@@ -26,9 +26,7 @@ class Dropout:
     def draw(cls, rate: float, largest_mask: int, like: Tensor, generator: torch.Generator) -> Self:
         if not rate:
             return cls()
-        words = torch.empty(
-            (largest_mask + _SHIFT * _WINDOWS) // 4 + 1, dtype=torch.int64, device=like.device
-        )
+        words = torch.empty((largest_mask + _SHIFT * _WINDOWS) // 4 + 1, dtype=torch.int64, device=like.device)
         bits = words.random_(-(2**63), None, generator=generator).view(torch.int16)
         return cls((bits >= round(rate * 2**16) - 2**15).to(like.dtype).div_(1 - rate))
 

@@ -75,10 +75,7 @@ class DecoderStep(Block):
             below = below + hidden if depth else hidden
             advanced += [hidden, cell]
         context, weights = self.attention(below, *source)
-        return [
-            masked(self.combine(torch.cat([context, below], dim=-1)).tanh(), masks[0]),
-            *advanced,
-        ], weights
+        return [masked(self.combine(torch.cat([context, below], dim=-1)).tanh(), masks[0]), *advanced], weights
 
 
 class Lstm(Model):

@@ -104,9 +104,7 @@ class Transformer(Model):
         return Memory(parts=[Memory([*layer.source.project(encoded), bias]) for layer in self.decoder])
 
     def new_state(self, memory: Memory, shape: SearchShape) -> State:
-        ancestors = self.embedding.new_zeros(
-            shape.sentences, shape.beam, shape.steps * shape.beam, dtype=torch.bool
-        )
+        ancestors = self.embedding.new_zeros(shape.sentences, shape.beam, shape.steps * shape.beam, dtype=torch.bool)
         parts = [layer.history.new_state(shape, self.embedding) for layer in self.decoder]
         return State(ancestors=[ancestors], parts=parts)
 

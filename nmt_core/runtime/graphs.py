@@ -29,9 +29,7 @@ class Captured:
         shapes = tuple(tensor.shape for tensor in inputs)
         with _LAUNCHING, torch.cuda.device(self._device):
             if shapes not in self._graphs:
-                self._graphs[shapes] = self._capture(
-                    [tensor.to(self._device, copy=True) for tensor in inputs]
-                )
+                self._graphs[shapes] = self._capture([tensor.to(self._device, copy=True) for tensor in inputs])
             graph, buffers = self._graphs[shapes]
             for buffer, tensor in zip(buffers, inputs, strict=True):
                 buffer.copy_(tensor.pin_memory(), non_blocking=True)

@@ -56,9 +56,7 @@ class State:
 
     def window(self, slots: int) -> "State":
         """A view of the first slots, which spares a step the ones not written yet."""
-        cache, ancestors = (
-            [tensor[:, :, :slots] for tensor in group] for group in (self.cache, self.ancestors)
-        )
+        cache, ancestors = ([tensor[:, :, :slots] for tensor in group] for group in (self.cache, self.ancestors))
         return State(self.carried, cache, ancestors, [part.window(slots) for part in self.parts])
 
 

@@ -21,14 +21,11 @@ class WeightLayout:
 
     def __init__(self, model: nn.Module) -> None:
         shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
-        hidden = {name for name, shape in shapes.items() if len(shape) == 2 and min(shape) > 1} - {
-            "embedding"
-        }
+        hidden = {name for name, shape in shapes.items() if len(shape) == 2 and min(shape) > 1} - {"embedding"}
         order = sorted(shapes, key=lambda name: (name not in hidden, name != "embedding", shapes[name]))
         self.shapes = {name: shapes[name] for name in order}
         self.stacks = [
-            (len(list(alike)), *shape)
-            for shape, alike in groupby(shapes[name] for name in order[: len(hidden)])
+            (len(list(alike)), *shape) for shape, alike in groupby(shapes[name] for name in order[: len(hidden)])
         ]
         self.hidden_end = sum(map(math.prod, self.stacks))
         self.matrices_end = self.hidden_end + shapes["embedding"].numel()
@@ -38,9 +35,7 @@ class WeightLayout:
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         pieces = flat.split([shape.numel() for shape in self.shapes.values()])
-        return {
-            name: piece.view(shape) for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
-        }
+        return {name: piece.view(shape) for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)}
 
     def bind(self, model: nn.Module, flat: Tensor) -> None:
         """Make the model's parameters views of `flat`."""
@@ -54,9 +49,7 @@ class Optimizer:
     Muon's step is scaled to AdamW's usual size (Liu et al., 2025), so one learning rate suits both.
     """
 
-    def __init__(
-        self, weights: Tensor, layout: WeightLayout, config: TrainConfig, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, weights: Tensor, layout: WeightLayout, config: TrainConfig, dtype: torch.dtype) -> None:
         self.weights, self.layout, self.config, self._dtype = weights, layout, config, dtype
         self._adam_start = layout.hidden_end if config.optimizer == "muon" else 0
         self.momentum = torch.zeros_like(weights)
@@ -87,9 +80,7 @@ class Optimizer:
             momentum = self.momentum[span].lerp_(gradient[span], 1 - _MUON_MOMENTUM)
             nesterov = gradient[span].lerp_(momentum, _MUON_MOMENTUM).view(stack)
             direction = nesterov.copy_(orthogonalise(nesterov, self._dtype))
-            self.weights[span].addcmul_(
-                direction.flatten(), learning_rate, value=-0.2 * math.sqrt(max(stack[1:]))
-            )
+            self.weights[span].addcmul_(direction.flatten(), learning_rate, value=-0.2 * math.sqrt(max(stack[1:])))
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:

@@ -38,16 +38,10 @@ class Trainer:
         model = build_model(config.model, len(self.tokenizer))
         model.initialise(torch.Generator().manual_seed(train.seed))
         self.batches = Batches(self.pairs, train.batch_tokens, model.packs_sentences, train.seed)
-        self._max_updates = train.max_updates or math.ceil(
-            train.max_epochs * self.batches.per_epoch / train.accumulate
-        )
-        self.learner = Learner(
-            model, train, self.device, self.batches.mean_tokens, self._expected_seconds(model)
-        )
+        self._max_updates = train.max_updates or math.ceil(train.max_epochs * self.batches.per_epoch / train.accumulate)
+        self.learner = Learner(model, train, self.device, self.batches.mean_tokens, self._expected_seconds(model))
         dev = list(prepared.pairs("dev"))
-        self._validator = Validator(
-            self.learner.averaged, self.tokenizer, prepared.summary.direction, dev, config
-        )
+        self._validator = Validator(self.learner.averaged, self.tokenizer, prepared.summary.direction, dev, config)
         self._best = self.learner.average.clone()
         self.progress = Progress()
         if checkpoint.exists():
@@ -66,8 +60,7 @@ class Trainer:
             self.learner.update(*next(batches), torch.tensor([self._learning_rate(), self._averaging_rate()]))
             progress.updates += 1
             progress.fraction = min(
-                1,
-                max(progress.updates / self._max_updates, progress.seconds / (train.max_seconds or math.inf)),
+                1, max(progress.updates / self._max_updates, progress.seconds / (train.max_seconds or math.inf))
             )
             due = 100 * math.floor(progress.fraction * train.validations + 1e-9) // train.validations
             validating = due > (progress.validations[-1].percent if progress.validations else 0)
@@ -139,6 +132,7 @@ class Trainer:
             dev_bleu=self._validator.bleu(),
         )
         progress.validations.append(latest)
+        # Within a point, BLEU on a sample is noise, and the loss decides.
         if latest is max(progress.validations, key=lambda past: (round(past.dev_bleu), -past.dev_loss)):
             self._best.copy_(self.learner.average)
 

@@ -83,11 +83,7 @@ class Learner:
         largest = max(side.tokens.numel() for side in batch) * model.width
         features = model(batch, Dropout.draw(config.dropout, largest, model.embedding, self.generator))
         output = output_gradients(
-            features.view(passes, len(targets), -1),
-            model.embedding,
-            targets,
-            config.label_smoothing,
-            config.rdrop,
+            features.view(passes, len(targets), -1), model.embedding, targets, config.label_smoothing, config.rdrop
         )
         names, parameters = zip(*model.named_parameters(), strict=True)
         found = torch.autograd.grad(features, parameters, output.features.view_as(features))

@@ -41,9 +41,7 @@ class Validator:
         total = 0.0
         for batch in self._batches:
             log_probs = self._model.log_probs(self._model(batch, Dropout())).flatten(0, 1)
-            total += F.nll_loss(
-                log_probs, batch.target.tokens.flatten(), ignore_index=PAD, reduction="sum"
-            ).item()
+            total += F.nll_loss(log_probs, batch.target.tokens.flatten(), ignore_index=PAD, reduction="sum").item()
         return total / self._tokens
 
     def bleu(self) -> float:

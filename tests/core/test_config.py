@@ -14,9 +14,7 @@ GPU = Hardware(gpus=["cuda:0"], gpu_bytes=80 * 2**30, threads=1, bfloat16=True)
 
 
 def corpus_of(characters):
-    return Summary(
-        direction=Direction("en", "de"), digest="", read=0, pairs={}, dropped={}, characters=characters
-    )
+    return Summary(direction=Direction("en", "de"), digest="", read=0, pairs={}, dropped={}, characters=characters)
 
 
 def test_yaml_scalars_mean_what_they_say():
@@ -70,12 +68,7 @@ def test_the_default_model_grows_with_the_corpus_the_device_and_the_time():
     def width(characters, hardware, seconds):
         return Sizing(corpus_of(characters), hardware, seconds).configure({}).model.width
 
-    assert (
-        width(10**9, CPU, 60)
-        < width(10**9, CPU, 10_000)
-        < width(10**9, GPU, 10_000)
-        > width(10**6, GPU, 10_000)
-    )
+    assert width(10**9, CPU, 60) < width(10**9, CPU, 10_000) < width(10**9, GPU, 10_000) > width(10**6, GPU, 10_000)
 
 
 def test_fewer_trials_share_a_gpu_as_models_grow_or_memory_shrinks():

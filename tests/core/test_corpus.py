@@ -40,11 +40,7 @@ def server(tmp_path):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    st.lists(
-        st.text(
-            st.characters(codec="utf-8", exclude_characters="\n\0") | st.sampled_from("\r\x0b\x85\u2028\t")
-        )
-    )
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\n\0") | st.sampled_from("\r\x0b\x85\u2028\t")))
 )
 def test_no_character_inside_a_line_shifts_the_alignment(tmp_path, insides):
     sources = [f"<{inside}> {number}" for number, inside in enumerate(["", *insides])]

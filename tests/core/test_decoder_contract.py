@@ -22,9 +22,7 @@ each_decoder = pytest.mark.parametrize("variant", [*VARIANTS, "ensemble"])
 
 
 def members_of(variant, vocabulary=20):
-    variants = (
-        ["transformer multihead", "lstm additive", "transformer ssru"] if variant == "ensemble" else [variant]
-    )
+    variants = ["transformer multihead", "lstm additive", "transformer ssru"] if variant == "ensemble" else [variant]
     return [random_model(one, vocabulary, seed) for seed, one in enumerate(variants)]
 
 
@@ -63,13 +61,9 @@ def test_stepwise_decoding_equals_the_full_pass_while_the_beam_is_reordered(vari
         features, attention = decoder.step(prefixes[:, :, -1], torch.full((3, beam), step), memory, state)
         for row, place in product(range(3), range(beam)):
             expected = full_pass(members, sources[row], [*prefixes[row, place, 1:].tolist(), EOS])[-1]
-            torch.testing.assert_close(
-                decoder.log_probs(features)[row, place], expected, atol=2e-4, rtol=1e-4
-            )
+            torch.testing.assert_close(decoder.log_probs(features)[row, place], expected, atol=2e-4, rtol=1e-4)
             assert attention[row, place, : len(sources[row])].sum() == pytest.approx(1)
-        parents = (
-            torch.randint(beam, (3, beam), generator=random) + torch.arange(3)[:, None] * beam
-        ).flatten()
+        parents = (torch.randint(beam, (3, beam), generator=random) + torch.arange(3)[:, None] * beam).flatten()
         state.follow(parents)
         tokens = torch.randint(EOS + 1, 20, (3, beam, 1), generator=random)
         prefixes = torch.cat([prefixes.flatten(0, 1)[parents].view_as(prefixes), tokens], dim=2)
@@ -116,19 +110,14 @@ def test_a_beam_of_one_takes_the_likeliest_token_at_every_step(variant):
             if token == EOS:
                 break
             tokens.append(token)
-        (found,) = beam_search(
-            decoder_of(members), padded([source]), DecodeConfig(beam_size=1), torch.tensor([limit])
-        )
+        (found,) = beam_search(decoder_of(members), padded([source]), DecodeConfig(beam_size=1), torch.tensor([limit]))
         assert found.tokens == tokens
 
 
 @each_decoder
 @pytest.mark.parametrize("stopping", ["early", "certified"])
 def test_batch_mates_change_no_translation(variant, stopping):
-    decoder, config = (
-        decoder_of(members_of(variant, vocabulary=150)),
-        DecodeConfig(beam_size=3, stopping=stopping),
-    )
+    decoder, config = (decoder_of(members_of(variant, vocabulary=150)), DecodeConfig(beam_size=3, stopping=stopping))
     sources = [*random_sentences(5, vocabulary=150), [*range(4, 30), EOS]]
     together = [found.tokens for found in beam_search(decoder, padded(sources), config)]
     assert together == [beam_search(decoder, padded([source]), config)[0].tokens for source in sources]

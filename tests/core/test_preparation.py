@@ -41,9 +41,7 @@ def test_every_drop_is_counted_under_its_reason(tmp_path):
         ("A DOG runs !", "anders"),
         ("other", "ein Hund läuft"),
     ]
-    prepared = prepare_pairs(
-        tmp_path, numbered(10) + faulty, needs=[], test=[("A dog runs.", "Ein Hund läuft.")]
-    )
+    prepared = prepare_pairs(tmp_path, numbered(10) + faulty, needs=[], test=[("A dog runs.", "Ein Hund läuft.")])
     assert list(prepared.pairs("train")) == numbered(10)
     assert prepared.summary.read == 16
     assert prepared.summary.dropped == {
@@ -56,10 +54,7 @@ def test_every_drop_is_counted_under_its_reason(tmp_path):
 
 
 def test_scripts_that_need_few_characters_are_not_dropped_for_their_ratio(tmp_path):
-    pairs = [
-        (f"{'an English sentence takes many letters ' * 3}{number}", f"汉字很少{number}")
-        for number in range(50)
-    ]
+    pairs = [(f"{'an English sentence takes many letters ' * 3}{number}", f"汉字很少{number}") for number in range(50)]
     assert prepare_pairs(tmp_path, pairs, needs=[]).summary.pairs["train"] == 50
 
 
@@ -87,8 +82,7 @@ def test_no_other_translation_of_a_held_out_sentence_is_trained_on(tmp_path):
     found = splits(prepare_pairs(tmp_path, pairs))
     for side in (0, 1):
         held_out, trained = (
-            {pair[side].lower().strip("!") for pair in own}
-            for own in (found["dev"] | found["gate"], found["train"])
+            {pair[side].lower().strip("!") for pair in own} for own in (found["dev"] | found["gate"], found["train"])
         )
         assert held_out and not held_out & trained
 
@@ -110,9 +104,7 @@ def test_twenty_lines_get_a_smaller_vocabulary_and_memory_mapped_ids(tmp_path):
     tokenizer, pairs = encode(prepared, TokenizerConfig(vocabulary_size=8000))
     assert 260 < len(tokenizer) < 500
     assert isinstance(pairs.tokens, np.memmap)
-    assert (
-        tokenizer.decode(pairs.tokens[: pairs.lengths[0, 0]].tolist()) == next(prepared.pairs("train")).source
-    )
+    assert tokenizer.decode(pairs.tokens[: pairs.lengths[0, 0]].tolist()) == next(prepared.pairs("train")).source
 
 
 def test_a_vocabulary_too_small_for_the_alphabet_is_raised():

@@ -34,30 +34,21 @@ def batches_for(model):
 
 def trainer_for(prepared, folder, device="cpu", **settings):
     own = {key.replace("__", "."): value for key, value in settings.items()}
-    return Trainer(
-        prepared, RunConfig.parse(SMALL | {"train.max_updates": 20} | own), folder / "checkpoint", device
-    )
+    return Trainer(prepared, RunConfig.parse(SMALL | {"train.max_updates": 20} | own), folder / "checkpoint", device)
 
 
 @pytest.mark.parametrize(("passes", "rdrop"), [(1, 0.0), (2, 1.5)])
 def test_hand_made_output_gradients_equal_autograd(passes, rdrop, monkeypatch):
     monkeypatch.setitem(loss._LOGITS_AT_ONCE, "cpu", 1)  # several chunks
     torch.manual_seed(0)
-    features, embedding = (
-        torch.randn(passes, 300, 8, requires_grad=True),
-        torch.randn(64, 8, requires_grad=True),
-    )
+    features, embedding = (torch.randn(passes, 300, 8, requires_grad=True), torch.randn(64, 8, requires_grad=True))
     targets = torch.randint(64, (300,))
     logits = (features @ embedding.T)[:, targets != 0]
     wanted = targets[targets != 0]
-    expected = (
-        sum(F.cross_entropy(one, wanted, label_smoothing=0.1, reduction="sum") for one in logits) / passes
-    )
+    expected = sum(F.cross_entropy(one, wanted, label_smoothing=0.1, reduction="sum") for one in logits) / passes
     if rdrop:
         p, q = logits.log_softmax(-1)
-        both = F.kl_div(p, q, log_target=True, reduction="sum") + F.kl_div(
-            q, p, log_target=True, reduction="sum"
-        )
+        both = F.kl_div(p, q, log_target=True, reduction="sum") + F.kl_div(q, p, log_target=True, reduction="sum")
         expected = expected + rdrop * both / 4
     expected.backward()
 
@@ -125,9 +116,7 @@ def test_the_update_reads_nothing_back_to_the_host(variant):
 
 
 def gradient_of(model, batches, prepare=lambda model: None, **settings):
-    learner = Learner(
-        copy.deepcopy(model), TrainConfig(precision="float32", **settings), torch.device("cpu"), 100
-    )
+    learner = Learner(copy.deepcopy(model), TrainConfig(precision="float32", **settings), torch.device("cpu"), 100)
     prepare(learner.model)
     for batch in batches:
         learner.update(*batch)
@@ -142,16 +131,10 @@ def test_recomputation_gives_the_same_gradients(variant):
 
 
 def test_recomputation_halves_the_activations_of_a_deep_model():
-    settings = {
-        "model.width": 64,
-        "model.encoder_layers": 6,
-        "model.decoder_layers": 6,
-        "train.batch_tokens": 2048,
-    }
+    settings = {"model.width": 64, "model.encoder_layers": 6, "model.decoder_layers": 6, "train.batch_tokens": 2048}
     pairs = encoded(random_sentences(500, longest=30), random_sentences(500, longest=30, seed=1))
     plain, recomputed = (
-        peak_update_bytes(RunConfig.parse(settings | {"train.recompute": on}), pairs, 20)
-        for on in (False, True)
+        peak_update_bytes(RunConfig.parse(settings | {"train.recompute": on}), pairs, 20) for on in (False, True)
     )
     assert recomputed < plain / 2
 
@@ -179,12 +162,7 @@ def test_a_trial_gives_the_same_result_alone_or_in_company(prepared, tmp_path, d
         torch.set_num_threads(1)
         take_own_stream(torch.device(device))
         trainer = trainer_for(
-            prepared,
-            tmp_path / name,
-            device,
-            train__seed=seed,
-            train__dropout=0.3,
-            train__precision="float32",
+            prepared, tmp_path / name, device, train__seed=seed, train__dropout=0.3, train__precision="float32"
         )
         trainer.run()
         return trainer.learner.average.cpu()
@@ -221,26 +199,17 @@ def test_the_captured_update_equals_the_eager_one(variant):
 @needs_gpu
 @pytest.mark.parametrize("architecture", ["transformer", "lstm"])
 def test_a_gpu_trains_in_bfloat16_to_a_useful_model(prepared, tmp_path, architecture):
-    trainer = trainer_for(
-        prepared, tmp_path, "cuda", model__architecture=architecture, train__max_updates=400
-    )
+    trainer = trainer_for(prepared, tmp_path, "cuda", model__architecture=architecture, train__max_updates=400)
     assert trainer.run()
     assert trainer.progress.validations[-1].dev_bleu > 30
 
 
 @pytest.mark.parametrize("variant", ["transformer multihead", "lstm bilinear"])
 def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path, variant):
-    settings = {
-        **variant_settings(variant),
-        "train.dropout": 0.3,
-        "train.batch_tokens": 1024,
-        "train.accumulate": 2,
-    }
+    settings = {**variant_settings(variant), "train.dropout": 0.3, "train.batch_tokens": 1024, "train.accumulate": 2}
     whole = trainer_for(prepared, tmp_path / "whole", **settings)
     assert whole.run()
-    assert not trainer_for(prepared, tmp_path / "split", **settings).run(
-        lambda progress: progress.updates < 7
-    )
+    assert not trainer_for(prepared, tmp_path / "split", **settings).run(lambda progress: progress.updates < 7)
     resumed = trainer_for(prepared, tmp_path / "split", **settings)
     assert resumed.progress.updates == 7
     assert resumed.run()
@@ -267,9 +236,7 @@ def test_a_loss_that_turns_nan_stops_the_run_at_that_update(prepared, tmp_path):
 
 
 def test_a_run_that_stops_improving_ends_early_with_its_best_weights(prepared, tmp_path):
-    trainer = trainer_for(
-        prepared, tmp_path, train__max_updates=300, train__validations=10, train__patience=2
-    )
+    trainer = trainer_for(prepared, tmp_path, train__max_updates=300, train__validations=10, train__patience=2)
     best = {}
 
     def forget_after_two_validations(progress):

@@ -76,9 +76,7 @@ def test_an_ensemble_of_mixed_architectures_is_a_bundle_like_any_other(bundles, 
 
 
 def test_vocabularies_of_one_size_and_different_pieces_are_never_ensembled(bundles, corpus, tmp_path):
-    sources = Sources.locate(
-        DataConfig(train=f"{corpus}/generated-train.{{lang}}"), Direction("en", "de"), tmp_path
-    )
+    sources = Sources.locate(DataConfig(train=f"{corpus}/generated-train.{{lang}}"), Direction("en", "de"), tmp_path)
     trainer = Trainer(prepare(sources, tmp_path), RunConfig.parse(SMALL), tmp_path / "checkpoint")
     other, good = trainer.write_bundle(tmp_path / "other"), bundles["good"]
     assert len(trainer.tokenizer) == good.manifest.members[0].provenance["vocabulary_size"]
@@ -105,8 +103,6 @@ def test_a_folder_with_files_is_never_overwritten(bundles, tmp_path):
 
 def test_loading_imports_no_orchestration(bundles):
     script = f"import sys, nmt_core; nmt_core.load({str(bundles['weak'].folder)!r}); print(*sys.modules)"
-    modules = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout.split()
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "torch" in modules
     assert not {"prefect", "mlflow", "optuna"} & set(modules)

@@ -34,9 +34,7 @@ def test_nested_and_dotted_spaces_are_the_same():
 
 
 def test_a_range_is_whole_only_where_its_setting_is():
-    space = Spaces.load(
-        {"train.rdrop": {"low": 0, "high": 2}, "model.encoder_layers": {"low": 1, "high": 2}}, {}
-    )
+    space = Spaces.load({"train.rdrop": {"low": 0, "high": 2}, "model.encoder_layers": {"low": 1, "high": 2}}, {})
     drawn = samples(space.train)
     assert {one["model.encoder_layers"] for one in drawn} == {1, 2}
     assert len({one["train.rdrop"] for one in drawn}) == len(drawn)
@@ -44,10 +42,7 @@ def test_a_range_is_whole_only_where_its_setting_is():
 
 def test_fixed_settings_leave_the_search_and_rule_architectures_out():
     space = Spaces.load("default", {"model.attention": "dot", "train": {"learning_rate": 1e-3}}).train
-    drawn = {
-        (one["model.architecture"], one["model.attention"], one["train.learning_rate"])
-        for one in samples(space)
-    }
+    drawn = {(one["model.architecture"], one["model.attention"], one["train.learning_rate"]) for one in samples(space)}
     assert drawn == {("lstm", "dot", 1e-3)}
 
 
@@ -73,16 +68,12 @@ def test_a_faulty_space_is_refused_before_any_trial(space, fixed, message):
 
 
 def test_the_sampler_finds_the_better_architecture_and_learning_rate():
-    space, study = (
-        Spaces.load("default", {}).train,
-        optuna.create_study(direction="maximize", sampler=sampler(0)),
-    )
+    space, study = (Spaces.load("default", {}).train, optuna.create_study(direction="maximize", sampler=sampler(0)))
     drawn = []
     for _ in range(50):
         drawn.append(settings := space.sample(trial := study.ask(), plain_defaults))
         study.tell(
-            trial,
-            (settings["model.architecture"] == "lstm") - 100 * abs(settings["train.learning_rate"] - 8e-3),
+            trial, (settings["model.architecture"] == "lstm") - 100 * abs(settings["train.learning_rate"] - 8e-3)
         )
     assert sum(one["model.architecture"] == "lstm" for one in drawn[25:]) >= 18
     assert study.best_value > 0.95

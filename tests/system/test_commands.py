@@ -21,10 +21,7 @@ def refusal(capsys, *arguments):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (
-            f"directions: [en-de]\n{DATA}budgit: {{trials: 1}}",
-            "sweep.yaml: unknown key budgit. Did you mean budget?",
-        ),
+        (f"directions: [en-de]\n{DATA}budgit: {{trials: 1}}", "sweep.yaml: unknown key budgit. Did you mean budget?"),
         (f"directions: [en-de]\n{DATA}  tset: x", "unknown key data.tset. Did you mean test?"),
         (f"directions: [en-de]\n{DATA}fixed: {{train.max_update: 1}}", "unknown key train.max_update"),
         (f"directions: [en-de]\n{DATA}  dev: gone.{{lang}}", "gone.en"),
@@ -57,9 +54,7 @@ def test_other_bad_input_exits_2_with_one_message(tmp_path, capsys, bundles):
 
 def test_a_failed_translation_leaves_the_output_file_as_it_was(tmp_path, capsys, bundles):
     (tmp_path / "text").write_bytes(b"A dog.\n\xff\n")
-    assert "text, line 2" in refusal(
-        capsys, "translate", bundles["weak"].folder, "--input", "text", "--output", "text"
-    )
+    assert "text, line 2" in refusal(capsys, "translate", bundles["weak"].folder, "--input", "text", "--output", "text")
     assert (tmp_path / "text").read_bytes() == b"A dog.\n\xff\n"
 
 

@@ -20,9 +20,7 @@ PHASES = {
 MOMENTS = range(30 if os.environ.get("NMTSWEEP_DRILL") == "all" else len(PHASES))
 
 
-@pytest.mark.parametrize(
-    "moment", MOMENTS, ids=lambda moment: f"{moment} {list(PHASES)[moment % len(PHASES)]}"
-)
+@pytest.mark.parametrize("moment", MOMENTS, ids=lambda moment: f"{moment} {list(PHASES)[moment % len(PHASES)]}")
 def test_a_killed_sweep_loses_and_repeats_nothing(project, moment, monkeypatch):
     (sign, spread), chance = list(PHASES.values())[moment % len(PHASES)], random.Random(moment)
     file = project.write_sweep(budget={"trials": 4})
@@ -43,9 +41,5 @@ def test_a_killed_sweep_loses_and_repeats_nothing(project, moment, monkeypatch):
     assert [status for _, status in project.runs("train")] == ["FINISHED"] * 4
     assert project.still_running() == project.processes() == []
     monkeypatch.setenv("NMTSWEEP_HOME", str(project.home))
-    assert [(decision.action, decision.version) for decision in nmtsweep.history("en-de")] == [
-        ("promoted", 1)
-    ]
-    assert nmtsweep.evaluate("en-de", "corpus/generated-test.{lang}").bleu == pytest.approx(
-        result["test_bleu"]
-    )
+    assert [(decision.action, decision.version) for decision in nmtsweep.history("en-de")] == [("promoted", 1)]
+    assert nmtsweep.evaluate("en-de", "corpus/generated-test.{lang}").bleu == pytest.approx(result["test_bleu"])

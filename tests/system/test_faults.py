@@ -21,9 +21,7 @@ def test_a_diverged_trial_and_a_broken_direction_each_fail_alone(project):
     broken, sound = project.json("sweep", file, status=2)["directions"].values()
     assert "generated-train.es has 1" in broken["reason"]
     assert sound["promoted"] and sound["trials"]["failed"] and sum(sound["trials"].values()) == 5
-    outcomes = project.query(
-        "mlflow.db", "SELECT value FROM tags WHERE key = 'outcome' AND value LIKE 'failed%'"
-    )
+    outcomes = project.query("mlflow.db", "SELECT value FROM tags WHERE key = 'outcome' AND value LIKE 'failed%'")
     assert ["diverged" in outcome for (outcome,) in outcomes] == [True] * sound["trials"]["failed"]
     events = {event for (event,) in project.prefect("SELECT event FROM events")}
     assert {"nmtsweep.trial.failed", "nmtsweep.direction.failed"} <= events
@@ -117,9 +115,7 @@ def test_a_full_disk_is_named_and_the_sweep_resumes_once_there_is_room(project):
             time.sleep(0.05)
     assert "the disk is full" in project.finish(sweep, status=1).stderr.splitlines()[-1]
     (inside / "filler").unlink()
-    result = json.loads(project.run("sweep", file, "--json", program=[*enter, NMTSWEEP]).stdout)[
-        "directions"
-    ]["en-de"]
+    result = json.loads(project.run("sweep", file, "--json", program=[*enter, NMTSWEEP]).stdout)["directions"]["en-de"]
     assert (result["trials"]["failed"], sum(result["trials"].values()), result["promoted"]) == (0, 2, True)
 
 

@@ -17,9 +17,7 @@ def call(*command, cwd=None):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs_from_an_installed_package(project, tmp_path_factory, origin):
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
-    shutil.copytree(
-        ROOT, source, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist")
-    )
+    shutil.copytree(ROOT, source, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
     if origin == "wheel":
         call(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=source)
         (package,) = source.glob("dist/*.whl")

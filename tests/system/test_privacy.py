@@ -35,36 +35,20 @@ def test_the_product_and_its_services_connect_only_to_loopback(tmp_path, corpus)
         project.env |= {"PYTHONPATH": str(tmp_path / "watcher"), "CONNECTIONS": str(tmp_path / "connections")}
         for switch in ("CI", "PYTEST_CURRENT_TEST", "DO_NOT_TRACK"):  # these would hush the libraries for us
             project.env.pop(switch, None)
-        isolated = [
-            "unshare",
-            "--map-root-user",
-            "--net",
-            "sh",
-            "-c",
-            'ip link set lo up && exec "$0" "$@"',
-            NMTSWEEP,
-        ]
+        isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$0" "$@"', NMTSWEEP]
         project.run("sweep", project.write_sweep(), program=isolated)
 
         up = project.start("up", program=isolated)
         assert "4200" in up.stdout.readline(), up.stderr.read()
         inside = ["nsenter", f"--target={up.pid}", "--user", "--net", "--preserve-credentials"]
-        project.run(
-            "schedule", project.write_sweep("served", budget={"trials": 1}), program=[*inside, NMTSWEEP]
-        )
+        project.run("schedule", project.write_sweep("served", budget={"trials": 1}), program=[*inside, NMTSWEEP])
         project.run("-c", BROWSE_AND_START, program=[*inside, sys.executable, "-P"])
-        wait_for(
-            lambda: project.prefect(
-                "SELECT id FROM flow_run WHERE name = 'served' AND state_type = 'COMPLETED'"
-            )
-        )
+        wait_for(lambda: project.prefect("SELECT id FROM flow_run WHERE name = 'served' AND state_type = 'COMPLETED'"))
         up.send_signal(signal.SIGINT)
         project.finish(up)
 
     connections = [json.loads(line) for line in (tmp_path / "connections").read_text().splitlines()]
-    assert {
-        (program, host) for program, host in connections if host not in ("127.0.0.1", "localhost")
-    } == set()
+    assert {(program, host) for program, host in connections if host not in ("127.0.0.1", "localhost")} == set()
     for watched in ("nmtsweep sweep", "nmtsweep.servers worker", "flows.engine"):
         assert any(watched in program for program, _ in connections)
 
@@ -85,13 +69,9 @@ def test_a_corpus_behind_a_password_is_read_and_the_password_stored_nowhere_else
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
             knows = self.headers["Authorization"] == f"Basic {b64encode(b'me:hunter2').decode()}"
-            return (
-                super().do_GET() if knows and self.path.endswith("?token=hunter2") else self.send_error(401)
-            )
+            return super().do_GET() if knows and self.path.endswith("?token=hunter2") else self.send_error(401)
 
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(Handler, directory=project.folder / "corpus")
-    ) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=project.folder / "corpus")) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://me:hunter2@127.0.0.1:{server.server_port}/generated-train.{{lang}}?token=hunter2"
         done = project.run("sweep", project.write_sweep(data={"train": url}, budget={"trials": 1}), "--json")

@@ -27,9 +27,7 @@ class Up(Project):
         self.password = (self.home / "secrets/password").read_text()
 
     def post(self, route, **body):
-        answer = httpx.post(
-            f"{self.prefect_url}/api/{route}", json=body, auth=("nmtsweep", self.password), timeout=60
-        )
+        answer = httpx.post(f"{self.prefect_url}/api/{route}", json=body, auth=("nmtsweep", self.password), timeout=60)
         return answer.raise_for_status().json()
 
     def submit(self, deployment, **parameters):
@@ -38,9 +36,7 @@ class Up(Project):
 
     def outcome(self, where):
         ended = "state_type IN ('COMPLETED', 'FAILED', 'CRASHED', 'CANCELLED')"
-        return wait_for(lambda: self.prefect(f"SELECT state_name FROM flow_run WHERE {ended} AND {where}"))[
-            0
-        ][0]
+        return wait_for(lambda: self.prefect(f"SELECT state_name FROM flow_run WHERE {ended} AND {where}"))[0][0]
 
 
 @pytest.fixture(scope="module")
@@ -134,10 +130,7 @@ def test_models_are_evaluated_promoted_and_rolled_back_from_either_side(up, bund
     assert up.outcome("name = 'promote en-de'") == "Completed", "the command used the running server"
     before = up.json("champions")["en-de"]["version"]
     assert up.outcome(f"id = '{up.submit('evaluate', model='en-de', data=gate)}'") == "Completed"
-    assert (
-        up.outcome(f"id = '{up.submit('promote', direction='en-de', model='good', gate=gate)}'")
-        == "Completed"
-    )
+    assert up.outcome(f"id = '{up.submit('promote', direction='en-de', model='good', gate=gate)}'") == "Completed"
     assert up.json("champions")["en-de"]["version"] == before + 1
     assert up.outcome(f"id = '{up.submit('rollback', direction='en-de')}'") == "Completed"
     assert up.json("champions")["en-de"]["version"] == before
@@ -187,9 +180,7 @@ def test_requests_without_the_password_are_refused(up):
     assert httpx.post(create, json={"name": "new"}, auth=login).status_code == 200
     preflight = httpx.options(start, headers=other_page | {"Access-Control-Request-Method": "POST"})
     assert "access-control-allow-origin" not in preflight.headers
-    listening = [
-        one for process in up.processes() for one in process.net_connections() if one.status == "LISTEN"
-    ]
+    listening = [one for process in up.processes() for one in process.net_connections() if one.status == "LISTEN"]
     assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
     assert up.files_containing(up.password) == []
 

@@ -21,11 +21,9 @@ UNPRUNED = {"train.validations": 1}
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory, corpus):
-    with closing(Project(tmp_path_factory.mktemp("swept"), corpus)) as project:
+    with closing(Project(tmp_path_factory.mktemp("swept") / "José's 100% folder", corpus)) as project:
         space = {**SPACE, "model.architecture": ["transformer", "lstm"]}
-        file = project.write_sweep(
-            fixed=UNPRUNED, directions=["en-de", "es-en"], space=space, budget={"trials": 4}
-        )
+        file = project.write_sweep(fixed=UNPRUNED, directions=["en-de", "es-en"], space=space, budget={"trials": 4})
         project.result = project.json("sweep", file)["directions"]
         project.left_behind = project.processes()
         yield project
@@ -67,22 +65,10 @@ def test_prefect_has_every_step_with_its_artifacts_and_events(original):
     assert sorted(original.prefect("SELECT name, state_type FROM flow_run")) == [
         (name, "COMPLETED") for name in ("quick", "quick en-de", "quick es-en")
     ]
-    completed = {
-        name for (name,) in original.prefect("SELECT name FROM task_run WHERE state_type = 'COMPLETED'")
-    }
-    assert {
-        "prepare en-de",
-        "en-de trial 3",
-        "en-de assemble 0",
-        "evaluate es-en",
-        "promote es-en",
-    } <= completed
+    completed = {name for (name,) in original.prefect("SELECT name FROM task_run WHERE state_type = 'COMPLETED'")}
+    assert {"prepare en-de", "en-de trial 3", "en-de assemble 0", "evaluate es-en", "promote es-en"} <= completed
     artifacts = set(original.prefect("SELECT key, type FROM artifact"))
-    assert {
-        ("quick-en-de-leaderboard", "table"),
-        ("en-de-decision", "markdown"),
-        (None, "progress"),
-    } <= artifacts
+    assert {("quick-en-de-leaderboard", "table"), ("en-de-decision", "markdown"), (None, "progress")} <= artifacts
     assert len(original.prefect("SELECT id FROM events WHERE event = 'nmtsweep.model.promoted'")) == 2
 
 
@@ -94,34 +80,22 @@ def test_mlflow_has_every_trial_under_its_direction_and_sweep(swept):
     for trial in trials:
         data = trial.run.data
         assert {"model.attention", "model.width", "train.learning_rate", "data_digest"} <= data.params.keys()
-        assert {
-            "dev_bleu",
-            "dev_chrf",
-            "tokens_per_second",
-            "sentences_per_second",
-            "megabytes",
-        } <= data.metrics.keys()
+        assert {"dev_bleu", "dev_chrf", "tokens_per_second", "sentences_per_second", "megabytes"} <= data.metrics.keys()
         assert "tok:13a" in data.tags["bleu_signature"]
         assert [point.step for point in client.get_metric_history(trial.id, "curve/dev_loss")] == [60]
         assert trial.run.inputs.dataset_inputs[0].dataset.digest == data.params["data_digest"]
         assert len(json.loads((trial.folder / "samples.json").read_text())["data"]) == 20
         rescored = nmtsweep.evaluate(trial.model_uri, "corpus/generated-dev.{lang}")
         assert rescored.bleu == pytest.approx(data.metrics["dev_bleu"])
-    assert [trial.run.data.tags["trial"] for trial in trials if trial.run.data.tags["role"] == "default"] == [
-        "0"
-    ]
+    assert [trial.run.data.tags["trial"] for trial in trials if trial.run.data.tags["role"] == "default"] == ["0"]
 
 
 def test_the_reported_bleu_is_what_sacrebleu_gives_for_the_translate_command(original, swept):
     swept.run("translate", "en-de", "--input", "corpus/generated-test.en", "--output", "out.de")
     sacrebleu = [str(Path(sys.executable).with_name("sacrebleu"))]
-    theirs = json.loads(
-        swept.run("corpus/generated-test.de", "-i", "out.de", "-w", 6, program=sacrebleu).stdout
-    )
+    theirs = json.loads(swept.run("corpus/generated-test.de", "-i", "out.de", "-w", 6, program=sacrebleu).stdout)
     ours = swept.json("evaluate", "en-de", "--data", "corpus/generated-test.{lang}")
-    assert (
-        theirs["score"] == pytest.approx(ours["bleu"]) == pytest.approx(original.result["en-de"]["test_bleu"])
-    )
+    assert theirs["score"] == pytest.approx(ours["bleu"]) == pytest.approx(original.result["en-de"]["test_bleu"])
     assert theirs["score"] > 5
     assert theirs["signature"] == ours["bleu_signature"]
 
@@ -131,8 +105,7 @@ def test_every_interface_gives_the_same_translation(swept):
 
     expected = nmtsweep.translate("en-de", [SENTENCE, ""])
     assert (
-        swept.run("translate", "models:/nmtsweep-en-de/1", stdin=f"{SENTENCE}\r\n\r\n").stdout.splitlines()
-        == expected
+        swept.run("translate", "models:/nmtsweep-en-de/1", stdin=f"{SENTENCE}\r\n\r\n").stdout.splitlines() == expected
     )
     assert nmt_core.load(nmtsweep.export("en-de", "exported")).translate([SENTENCE, ""]) == expected
     mlflow.set_tracking_uri(open_registry().tracking.uri)
@@ -204,9 +177,7 @@ def test_a_larger_budget_extends_and_an_edited_space_keeps_what_fits(swept):
 
 
 def test_a_corpus_edited_in_place_starts_from_the_best_settings_and_rescores_the_champion(swept):
-    best = max(
-        runs(state="complete", direction="en-de"), key=lambda trial: trial.run.data.metrics["dev_bleu"]
-    ).run.data
+    best = max(runs(state="complete", direction="en-de"), key=lambda trial: trial.run.data.metrics["dev_bleu"]).run.data
     for path in (swept.folder / "corpus").glob("generated-[tg][ra]*"):
         path.write_text("".join(path.read_text().splitlines(keepends=True)[10:]))
     result = swept.sweep("quick.yaml", "--set", "directions=en-de", "--set", "budget.trials=1")
@@ -224,8 +195,12 @@ def test_a_corpus_edited_in_place_starts_from_the_best_settings_and_rescores_the
 def test_a_size_limit_chooses_among_the_models_already_trained(swept):
     single = max(trial.run.data.metrics["megabytes"] for trial in runs(state="complete", direction="en-de"))
     before = swept.trials()
-    result = swept.sweep(
-        "quick.yaml", "--set", "directions=en-de", "--set", f"promotion.max_megabytes={single * 1.01}"
-    )
+    result = swept.sweep("quick.yaml", "--set", "directions=en-de", "--set", f"promotion.max_megabytes={single * 1.01}")
     assert result["findings"]["ensemble_size"] == 1
     assert swept.trials() == before
+
+
+def test_python_runs_sweeps_one_after_another_from_a_folder_with_its_own_tasks_module(swept):
+    script = "import nmtsweep\nfor _ in range(2): print(nmtsweep.sweep('quick.yaml').directions['en-de'].version)"
+    assert swept.run("-c", script, program=[sys.executable]).stdout == "1\n1\n"
+    assert swept.processes() == swept.still_running() == []

@@ -16,10 +16,7 @@ def evidence(gain=None, p_value=0.01, low=0.5, **changes):
         "megabytes": 5,
     }
     if gain is not None:
-        usual |= {
-            "champion_bleu": 30 - gain,
-            "comparison": Comparison(gain=gain, p_value=p_value, interval=(low, 9)),
-        }
+        usual |= {"champion_bleu": 30 - gain, "comparison": Comparison(gain=gain, p_value=p_value, interval=(low, 9))}
     return Evidence(bleu_signature="", **usual | changes)
 
 

@@ -80,37 +80,22 @@ def test_a_decision_cut_short_is_completed_by_the_next_one(challenge, monkeypatc
     assert nmtsweep.champions()["en-de"].version == 2
 
 
-def test_eight_racing_promotions_end_with_the_best_champion_and_a_whole_history(
-    challenge, bundles, corpus, tmp_path
-):
+def test_eight_racing_promotions_end_with_the_best_champion_and_a_whole_history(challenge, bundles, corpus, tmp_path):
     entrants = [bundles["good"]]
     for number in range(7):
         decode = DecodeConfig(beam_size=1 + number)
         entrants.insert(
-            number % 2 * number,
-            Bundle.combine(tmp_path / str(number), [bundles[("weak", "fair")[number % 2]]], decode),
+            number % 2 * number, Bundle.combine(tmp_path / str(number), [bundles[("weak", "fair")[number % 2]]], decode)
         )
-    command = [
-        sys.executable,
-        "-m",
-        "nmtsweep",
-        "promote",
-        "en-de",
-        "--data",
-        f"{corpus}/generated-gate.{{lang}}",
-    ]
+    command = [sys.executable, "-m", "nmtsweep", "promote", "en-de", "--data", f"{corpus}/generated-gate.{{lang}}"]
     racers = [
-        subprocess.Popen([*command, bundle.folder], env=os.environ | {"OMP_NUM_THREADS": "1"})
-        for bundle in entrants
+        subprocess.Popen([*command, bundle.folder], env=os.environ | {"OMP_NUM_THREADS": "1"}) for bundle in entrants
     ]
     assert [racer.wait() for racer in racers] == [0] * 8
 
     history, registry = nmtsweep.history("en-de"), open_registry()
     assert sorted(decision.model for decision in history) == sorted(str(bundle.folder) for bundle in entrants)
-    assert [decision.previous_version for decision in history] == [
-        None,
-        *(one.version for one in history[:-1]),
-    ]
+    assert [decision.previous_version for decision in history] == [None, *(one.version for one in history[:-1])]
     champion = registry.champion(EN_DE)
     assert champion.version == history[-1].version
     assert registry.bundle(champion).digest == bundles["good"].digest

@@ -35,9 +35,7 @@ def test_eight_workers_and_a_reader_on_a_new_workspace_lose_no_trial():
         assert worker.wait() == 0
     assert seen == sorted(seen)
     assert count(studies_in(workspace).open("shared")).complete == 40
-    assert (
-        len({run.data.metrics["x"] for run in tracking.runs(tracking.experiment("shared"), "FINISHED")}) == 40
-    )
+    assert len({run.data.metrics["x"] for run in tracking.runs(tracking.experiment("shared"), "FINISHED")}) == 40
 
 
 def test_only_the_owner_can_enter_a_workspace():
