@@ -145,6 +145,8 @@ def main() -> None:
     parser.add_argument("--contest", nargs="*", choices=names, help="instead, train these (or all) to a BLEU score")
     parser.add_argument("--minutes", type=float, default=10, help="for each contestant")
     arguments = parser.parse_args()
+    # This product tunes glibc's allocator for itself. Without the same, the peers lose much time to page faults.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**30), MALLOC_TRIM_THRESHOLD_=str(2**30))
     with tempfile.TemporaryDirectory() as folder:
         benchmark = Benchmark(arguments.data, Path(folder), arguments.seconds)
         if arguments.contest is not None:
