@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.toolkits import Toolkit
 
-_WARM_UP_REPORTS = 3
+_WARM_UP_SECONDS = 15  # eole takes this long to meet its many batch shapes and reach full speed
 _FEWEST_REPORTS = 6
 
 
@@ -31,7 +31,7 @@ class TrainingFailedError(Exception):
     pass
 
 
-def measure(toolkit: Toolkit, seconds: float, warmup_reports: int = _WARM_UP_REPORTS) -> Throughput:
+def measure(toolkit: Toolkit, seconds: float) -> Throughput:
     """Train for this long after warming up. A loss that is not finite, or does not fall, is a failure."""
     job, reports, log = toolkit.job, list[tuple[float, float, float]](), deque[str](maxlen=5)
     command, gpu_used_before, gpu_used = list(map(str, toolkit.command())), _gpu_bytes_used(job.gpu), 0
@@ -44,7 +44,7 @@ def measure(toolkit: Toolkit, seconds: float, warmup_reports: int = _WARM_UP_REP
             log.append(line)
             if found := toolkit.progress(line):
                 reports.append((time.perf_counter() - started, *found))
-                steady = reports[warmup_reports:]
+                steady = [report for report in reports if report[0] > reports[0][0] + _WARM_UP_SECONDS]
                 if len(steady) > _FEWEST_REPORTS and steady[-1][0] - steady[0][0] > seconds:
                     gpu_used = _gpu_bytes_used(job.gpu) - gpu_used_before
                     break
@@ -53,6 +53,7 @@ def measure(toolkit: Toolkit, seconds: float, warmup_reports: int = _WARM_UP_REP
         peak = gpu_used or _resident_peak(process.pid)
         process.kill()
 
+    warmup_reports = len(reports) - len(steady)
     times, tokens, losses = zip(*reports, strict=True)
     third = len(losses) // 3
     if not all(map(math.isfinite, losses)) or statistics.mean(losses[-third:]) >= statistics.mean(losses[:third]):

@@ -96,8 +96,7 @@ class Benchmark:
         rates = []
         with ThreadPoolExecutor(trials) as pool, patch.dict(os.environ, OMP_NUM_THREADS="1"):
             for toolkits in (ours, theirs):
-                warmup = 3 * trials // len(toolkits)
-                results = pool.map(partial(measure, seconds=2 * self._seconds, warmup_reports=warmup), toolkits)
+                results = pool.map(partial(measure, seconds=self._seconds), toolkits)
                 rates.append(sum(result.tokens_per_second for result in results))
                 self.figures[f"together_{toolkits[0].name}_tokens_per_second"] = rates[-1]
         self.figures["together_speed_ratio"] = rates[0] / rates[1]

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from nmt_core.config import DataConfig, Strings
 from nmt_core.data.downloads import is_url
 from nmt_core.data.prepared import SPLITS
+from nmt_core.data.text import normalise
 from nmt_core.schema import Section, Settings, flatten, read_yaml
 
 
@@ -50,6 +51,7 @@ class Promotion(Section):
 
 
 def _is_a_name(name: str) -> str:
+    name = normalise(name)
     if not (name[:1].isalnum() and all(letter.isalnum() or letter in "-_. " for letter in name)):
         raise ValueError("use letters, digits, spaces and - _ . and begin with a letter or a digit")
     return name
