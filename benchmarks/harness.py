@@ -31,6 +31,14 @@ def multi30k(folder: Path) -> DataConfig:
     sys.exit(f"{folder} has no Multi30k: it needs {', '.join(_FILE_NAMES.values())}, each .en and .de")
 
 
+def beside(folder: Path, name: str) -> Path | None:
+    """Another corpus's folder, inside `folder` or next to it. Without it, a benchmark says what it skips."""
+    found = next((path for path in (folder / name, folder.absolute().parent / name) if path.is_dir()), None)
+    if not found:
+        print(f"There is no {name} in or beside {folder}, so its figures are left out.", file=sys.stderr)
+    return found and found.absolute()
+
+
 def hardware() -> str:
     if (device := open_device()).type == "cuda":
         return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"

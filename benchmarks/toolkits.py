@@ -14,8 +14,8 @@ import sentencepiece
 import yaml
 
 from nmt_core.config import RunConfig, TransformerConfig
-from nmt_core.data.encoded import encode
 from nmt_core.data.prepared import Prepared
+from nmt_core.vocabulary import encode
 
 PEERS = Path(__file__).parents[1] / ".venv-peers" / "bin"
 
@@ -41,7 +41,9 @@ class Job:
 
     @property
     def pieces(self) -> sentencepiece.SentencePieceProcessor:
-        return sentencepiece.SentencePieceProcessor(model_proto=encode(self.prepared, self.config.tokenizer)[0].model)
+        return sentencepiece.SentencePieceProcessor(
+            model_proto=encode(self.prepared, self.config.tokenizer)[0].tokenizer.model
+        )
 
     def write_pieces(self) -> None:
         """The peers read our pieces as words, so they spend no time tokenising."""

@@ -21,13 +21,14 @@ from benchmarks.throughput import Throughput, TrainingFailedError, matrix_flops,
 from benchmarks.toolkits import Eole, Job, Own, Peer, Sockeye, Toolkit
 from nmt_core.config import RunConfig
 from nmt_core.data.direction import Direction
-from nmt_core.data.encoded import encode
-from nmt_core.data.prepared import Sources, prepare
+from nmt_core.data.preparation import prepare
+from nmt_core.data.sources import Sources
 from nmt_core.metrics import score
 from nmt_core.models import build_model
 from nmt_core.runtime.devices import describe, has_bfloat16, open_device
 from nmt_core.sizing import MOST_TRIALS_ON_A_GPU, Sizing
 from nmt_core.training.trainer import Trainer
+from nmt_core.vocabulary import encode
 
 SHAPES: dict[str, dict[str, Any]] = {
     "tiny": {"model.width": 128, "model.encoder_layers": 4, "model.decoder_layers": 4},
@@ -105,15 +106,16 @@ class Benchmark:
         sizes = []
         for name in ("plain", "recomputed"):
             config = RunConfig.parse(_SPEED_SETTINGS | SHAPES["small"] | {"train.recompute": name == "recomputed"})
-            tokenizer, pairs = encode(self.prepared, config.tokenizer)
-            sizes.append(peak_update_bytes(config, pairs, len(tokenizer)) / 1e6)
+            vocabulary, pairs = encode(self.prepared, config.tokenizer)
+            sizes.append(peak_update_bytes(config, pairs, len(vocabulary.tokenizer)) / 1e6)
             self.figures[f"small_{name}_activation_megabytes"] = sizes[-1]
         self.figures["recomputation_memory_ratio"] = sizes[0] / sizes[1]
 
     def contest(self, name: str, minutes: float) -> None:
         """Test BLEU after this long. A peer gets our default's shape, and a schedule fitted to its speed."""
         config = Sizing(self.prepared.summary, describe(self.device), 60 * minutes).configure({})
-        sources, references = zip(*self.prepared.pairs("test"), strict=True)
+        rows = self.prepared.rows("test")
+        sources = [row[0] for row in rows]
         if name == Own.name:
             started = time.perf_counter()
             trainer = Trainer(self.prepared, config, self._folder / "checkpoint")
@@ -132,7 +134,7 @@ class Benchmark:
             subprocess.run(list(map(str, peer.command())), cwd=peer.job.folder, check=True, capture_output=True)
             seconds, translations = time.perf_counter() - started, peer.translate()
         self.figures[f"contest_{name}_seconds"] = seconds
-        self.figures[f"contest_{name}_test_bleu"] = score(translations, references, "de").bleu
+        self.figures[f"contest_{name}_test_bleu"] = score(translations, rows, "de").bleu
 
 
 def main() -> None:

@@ -58,7 +58,7 @@ def direction_flow(sweep: str, direction: str) -> DirectionResult | State[Any]:
     """Finds the best model for one direction, and puts it through the promotion gate."""
     run, started = current_sweep.get(), time.monotonic()
     run.watched[1:] = [UUID(flow_run.id)]
-    campaign = Campaign(run, prepare_data(run.workspace, run.config.data, direction), started)
+    campaign = Campaign(run, prepare_data(run.workspace, run.config.name, run.config.data, direction), started)
     try:
         result = _search_and_promote(campaign)
     except (InputError, NoModelError):
@@ -75,6 +75,7 @@ def _search_and_promote(campaign: Campaign) -> DirectionResult:
     summary, record = campaign.prepared.summary, campaign.record
     campaign.log_dataset(record)
     record.log({f"{kind}/{name}": n for kind in ("pairs", "dropped") for name, n in getattr(summary, kind).items()})
+    record.log_text("corpus-check.json", campaign.prepared.check.model_dump_json(indent=2))
     announce_links(
         {f"{campaign.direction} and its trials": record.link}, campaign.config.name, campaign.direction, "mlflow"
     )
@@ -89,6 +90,8 @@ def _search_and_promote(campaign: Campaign) -> DirectionResult:
         trials=count(campaign.study),
         dev_bleu=findings.dev_bleu,
         test_bleu=findings.test_bleu,
+        dev_chrf=findings.dev_chrf,
+        test_chrf=findings.test_chrf,
         promoted=decision.promoted,
         reason=decision.reason,
         version=decision.version,
@@ -101,8 +104,7 @@ def _findings(campaign: Campaign) -> Findings:
     """Search, unless this study has already finished under the same terms."""
     config, study = campaign.config, campaign.study
     budget = value_digest(config.budget.flat())
-    limits = config.promotion.max_latency_ms, config.promotion.max_megabytes
-    terms = value_digest(budget, campaign.spaces.assemble.digest, limits)
+    terms = value_digest(budget, campaign.spaces.assemble.digest, config.promotion.limits)
     if (finished := study.user_attrs.get("finished")) and finished["terms"] == terms:
         findings = Findings.model_validate(finished["findings"])
         if campaign.tracking.record(findings.run_id).has_model():
@@ -114,7 +116,11 @@ def _findings(campaign: Campaign) -> Findings:
 
     assembly = Assembly(campaign)
     _fill_lanes(
-        campaign, assembly.study, assembly.allows_trial, lambda: assemble_trial.submit(assembly, assembly.next_trial())
+        campaign,
+        assembly.study,
+        assembly.trials_at_once,
+        assembly.allows_trial,
+        lambda: assemble_trial.submit(assembly, assembly.next_trial()),
     )
     findings = evaluate_winner(assembly)
     study.set_user_attr("finished", {"terms": terms, "findings": findings.model_dump(mode="json")})
@@ -137,14 +143,19 @@ def _train(campaign: Campaign) -> None:
         return timetable.allows_trial(started, usual)
 
     def show_progress() -> None:
-        best = [f"best {trial.values[0]:.2f} BLEU" for trial in best_first(study)[:1]]
+        best = [f"best {campaign.describe(trial.values[0])}" for trial in best_first(study)[:1]]
         ended = count(study).ended
         fraction = timetable.fraction(ended + sum(campaign.running.copy().values()))
         bar.show(fraction, ", ".join([f"{ended} trials", *best]))
 
     with closing(ProgressBar(str(campaign.direction))) as bar:
         _fill_lanes(
-            campaign, study, allows_trial, lambda: train_trial.submit(campaign, campaign.next_trial()), show_progress
+            campaign,
+            study,
+            campaign.trials_at_once,
+            allows_trial,
+            lambda: train_trial.submit(campaign, campaign.next_trial()),
+            show_progress,
         )
         bar.show(1)
     if not best_first(study):
@@ -156,6 +167,7 @@ def _train(campaign: Campaign) -> None:
 def _fill_lanes(
     campaign: Campaign,
     study: Study,
+    at_once: int,
     allows_trial: Callable[[int], bool],
     submit: Callable[[], PrefectFuture[Any]],
     tick: Callable[[], None] = lambda: None,
@@ -165,7 +177,7 @@ def _fill_lanes(
     running, started = 0, count(study).ended
     try:
         while True:
-            while running < campaign.trials_at_once and (trials(study, TrialState.WAITING) or allows_trial(started)):
+            while running < at_once and (trials(study, TrialState.WAITING) or allows_trial(started)):
                 submit().add_done_callback(ended.put)
                 running, started = running + 1, started + 1
             if not running:

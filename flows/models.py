@@ -17,7 +17,7 @@ def evaluate_flow(model: str, data: str, settings: dict[str, Any] = {}) -> Evalu
 
     Args:
         model: A direction such as en-de for its champion, a bundle folder, or an MLflow model URI.
-        data: Line-aligned files, such as /data/test.{lang}.gz.
+        data: A corpus, such as /data/test.{lang}.gz or /data/test.tmx.
         settings: Changes to decoding, such as {"decode.beam_size": 1}.
     """
     enter_base_folder()
@@ -38,7 +38,7 @@ def promote_flow(direction: str, model: str, gate: str | None = None, settings: 
     Args:
         direction: Source and target codes, such as en-de.
         model: An MLflow model URI such as runs:/RUN_ID/model, or a bundle folder.
-        gate: Line-aligned files to decide on. Left out, it is the gate set of the direction's last sweep.
+        gate: A corpus to decide on. Left out, it is the gate set of the direction's last sweep.
         settings: Changes to that sweep's policy, such as {"promotion.dry_run": true}.
     """
     enter_base_folder()

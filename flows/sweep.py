@@ -8,7 +8,7 @@ from prefect.logging import get_run_logger
 from prefect.states import Cancelled, Completed
 
 from flows.direction import NoModelError, current_sweep, direction_flow
-from nmt_core.config import DataConfig, Strings
+from nmt_core.config import DataConfig, Objective, Strings
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
 from tasks.announcements import announce_failure, announce_links
@@ -42,21 +42,30 @@ def sweep_flow(
     budget: Budget = USUAL_BUDGET,
     fixed: dict[str, Any] = {},
     promotion: Promotion = Promotion(),  # noqa: B008 (it is frozen)
+    objective: Objective = "bleu",
 ) -> State[SweepResult]:
     """Trains many models for each direction, and promotes the best if it beats the champion.
 
     Args:
         name: Names the sweep and its MLflow experiment. The same name again resumes or extends it.
         directions: Source and target codes, such as en-de, or a pattern over the files found, such as en-*.
-        data: Line-aligned files. Relative paths start in the folder where the services were started.
-        space: What to search: default, transformer, lstm, or the path of a space file.
+        data: Parallel text. Relative paths start in the folder where the services were started.
+        space: What to search: default, transformer, lstm, fast, or the path of a space file.
         budget: For each direction, whichever ends first. Clear one to have only the other.
         fixed: Settings taken out of the search, such as {"train.max_updates": 2000}.
         promotion: What a model must show on the gate set to become the champion.
+        objective: The score that trials are chosen by, and promotion is decided on.
     """
     workspace = Workspace.open()
     config = SweepConfig(
-        name=name, directions=directions, data=data, space=space, budget=budget, fixed=fixed, promotion=promotion
+        name=name,
+        directions=directions,
+        data=data,
+        space=space,
+        budget=budget,
+        fixed=fixed,
+        promotion=promotion,
+        objective=objective,
     ).anchored(enter_base_folder())
     with workspace.try_lock(sweep_label(name), _SECONDS_TO_WAIT_FOR_LOCK) as held:
         if not held:
@@ -96,7 +105,7 @@ def _sweep(workspace: Workspace, config: SweepConfig) -> State[SweepResult]:
             results = {str(direction): _run_direction(run, direction) for direction in plan.sources}
         except InterruptedJobError:
             return Cancelled(message="Cancelled. Running the sweep again resumes it.")
-        result = SweepResult(name=config.name, directions=results)
+        result = SweepResult(name=config.name, objective=config.objective, directions=results)
         log_report(workspace, run.record, result)
         run.record.end("FAILED" if result.failed else "FINISHED")
     if result.failed:

@@ -1,7 +1,7 @@
 """Trains, decodes and scores translation models.
 
 Tensor shapes use one alphabet: B sentences or packed rows, K beam, S source length, T target length,
-D model width, H heads, V vocabulary.
+D model width, H heads, V vocabulary, C shortlist.
 """
 
 from __future__ import annotations

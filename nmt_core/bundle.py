@@ -5,11 +5,11 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from nmt_core.config import DecodeConfig, RunConfig
+from nmt_core.config import DecodeConfig, RunConfig, TokenizerConfig
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
 from nmt_core.files import file_digest, staged, value_digest
@@ -17,7 +17,6 @@ from nmt_core.schema import Settings, flatten
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-TOKENIZER = "tokenizer/sentencepiece.model"
 
 
 class Member(BaseModel):
@@ -35,9 +34,9 @@ class Manifest(BaseModel):
     kind: Literal["ensemble"] = "ensemble"
     """A single model is an ensemble of one."""
     directions: list[str]
-    members: list[Member]
+    members: list[Member] = Field(min_length=1)
     decode: DecodeConfig
-    files: dict[str, str] = {}
+    files: dict[Annotated[str, Field(pattern=r"^(\w+/)+\w[\w.]*$")], str] = {}
     """The SHA-256 of every other file."""
 
 
@@ -81,13 +80,13 @@ class Bundle:
         """Write the ensemble of these bundles' members. With one bundle, that is a copy."""
         require_compatible(bundles)
         members = {member.key: member for bundle in bundles for member in bundle.manifest.members}
-        files = {name: bundle.file(name) for bundle in bundles for name in bundle.names}
+        files = {name: bundle.file(name) for bundle in reversed(bundles) for name in bundle.manifest.files}
         directions = bundles[0].manifest.directions
         return cls.write(folder, Manifest(directions=directions, members=[*members.values()], decode=decode), files)
 
     @property
-    def names(self) -> list[str]:
-        return [TOKENIZER, *(member.weights for member in self.manifest.members)]
+    def tokenizer_config(self) -> TokenizerConfig:
+        return self.manifest.members[0].config.tokenizer
 
     @property
     def direction(self) -> Direction:
@@ -104,11 +103,11 @@ class Bundle:
 
     @property
     def tokenizer_digest(self) -> str:
-        return self.manifest.files[TOKENIZER]
+        return value_digest([digest for name, digest in self.manifest.files.items() if name.startswith("tokenizer/")])
 
     @property
     def megabytes(self) -> float:
-        return sum((self.folder / name).stat().st_size for name in self.names) / 1e6
+        return sum((self.folder / name).stat().st_size for name in self.manifest.files) / 1e6
 
     def file(self, name: str) -> Path:
         """The path of one of the bundle's files, checked against its digest."""

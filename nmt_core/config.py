@@ -9,7 +9,12 @@ from nmt_core.schema import Section
 MAX_TOKENS = 256
 """The longest sentence that a model trains on or reads at once, with its end token."""
 MAX_OUTPUT_TOKENS = 4 * MAX_TOKENS
+MOST_CANDIDATES = 32
+"""The lexicon keeps this many translations of each token."""
+HELD_OUT_SPLITS = ("dev", "gate", "test")
+_WIDEST_QUEUE = 16  # its memory grows with the square of this
 
+Objective = Literal["bleu", "chrf"]
 Strings = Annotated[
     list[str],
     Field(min_length=1),
@@ -22,19 +27,35 @@ Strings = Annotated[
 
 class DataConfig(Section):
     train: Strings = Field(title="Training corpora")
-    """Paths or URLs, such as /data/train.{lang}.gz. {lang} stands for each side's language code."""
+    """Paths or URLs: a file with both sides, or /data/train.{lang}.gz, where {lang} is each side's code."""
     dev: str | None = Field(None, title="Development set")
     """Trials are chosen on it. Left out, it is held out of the training corpora."""
     gate: str | None = Field(None, title="Gate set")
     """Promotion is decided on it. Left out, it is held out of the training corpora."""
     test: str | None = Field(None, title="Test set")
     """Only ever reported."""
+    weights: list[Annotated[float, Field(gt=0, le=1000)]] = Field([], title="Weights")
+    """One for each training corpus: how many times an epoch sees each of its pairs."""
+    references: dict[Literal["dev", "gate", "test"], Strings] = Field({}, title="Further references")
+    """For dev, gate or test: more translations, in files with a line for each pair."""
+    columns: dict[str, int | str] = Field({}, title="Columns")
+    """For a table whose header does not say: each language's column, by name or by number from 1."""
     encoding: str = Field("utf-8", title="Text encoding")
     """How all these files are encoded."""
     max_characters: int = Field(1000, title="Longest sentence", ge=1)
     """Training pairs with a side of more characters are dropped."""
     max_ratio: float = Field(3.0, title="Length ratio", gt=1)
     """Training pairs whose ratio of lengths is this many times off the corpus's median are dropped."""
+    identify_languages: bool = Field(True, title="Identify languages")
+    """Drop training pairs that are clearly in the wrong language, and refuse a corpus whose sides are swapped."""
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.weights and len(self.weights) != len(self.train):
+            raise ValueError(f"give one weight for each of the {len(self.train)} training corpora")
+        if missing := [split for split in self.references if not getattr(self, split)]:
+            raise ValueError(f"references.{missing[0]} needs the {missing[0]} set that they belong to")
+        return self
 
     @field_validator("encoding")
     @classmethod
@@ -47,8 +68,10 @@ class DataConfig(Section):
 
 
 class TokenizerConfig(Section):
+    kind: Literal["subword", "word"] = "subword"
+    """Subwords can spell anything. With whole words, the rare ones are unknown and get replaced."""
     vocabulary_size: int = Field(8000, ge=300, le=256_000)
-    """Subword pieces for both languages together. Lowered if the corpus has fewer."""
+    """Pieces for both languages together. Lowered if the corpus has fewer."""
 
 
 class _ModelShape(Section):
@@ -106,6 +129,10 @@ class TrainConfig(Section):
     label_smoothing: float = Field(0.1, ge=0, lt=1)
     rdrop: float = Field(0.0, ge=0)
     """Weight of R-Drop's penalty on disagreement between two passes. Above 0, an update costs double."""
+    layerdrop: float = Field(0.0, ge=0, le=0.9)
+    """The chance that an update skips a layer, so that layers can be dropped when decoding."""
+    shortlist: int | None = Field(None, ge=64)
+    """Vocabulary reduction: a batch's softmax runs over this many tokens, or more if its targets need it."""
     averaging: float = Field(0.1, ge=0, le=1)
     """The model is a moving average over about this share of the updates so far. 0 keeps the last."""
     clip_norm: float = Field(1.0, gt=0)
@@ -125,6 +152,8 @@ class TrainConfig(Section):
     """A limit in time. The schedule follows whichever limit is nearer, so the run ends annealed."""
     validations: int = Field(8, ge=1, le=100)
     """How many times, evenly spaced, the run is scored on dev."""
+    objective: Objective = "bleu"
+    """The score by which the best weights are kept. A sweep sets it to its own."""
     validation_sentences: int = Field(500, ge=1)
     """How much of dev those scores use. The finished model is scored on all of it."""
     patience: int = Field(3, ge=1)
@@ -135,16 +164,53 @@ class TrainConfig(Section):
 
 
 class DecodeConfig(Section):
+    search: Literal["beam", "queue", "cube"] = "beam"
+    """Beam search, priority-queue search, or beam search with cube pruning."""
     beam_size: int = Field(5, ge=1, le=256)
     """1 is greedy search."""
+    n_best: int = Field(1, ge=1, le=256)
+    """How many translations to find and rank. A narrow beam may find fewer."""
     length_penalty: float = Field(1.0, ge=0, le=4)
     """A hypothesis scores its log-probability divided by its length to this power."""
-    stopping: Literal["early", "certified"] = "early"
-    """Stop when no open hypothesis is ahead now (early), or when none can ever get ahead (certified)."""
+    length_offset: float = Field(0.0, ge=0, le=100)
+    """Added to the length in that penalty. Wu et al. use 5."""
+    length_reward: float = Field(0.0, ge=0, le=10)
+    """Added to the score for each token, up to the length that the source leads one to expect."""
+    coverage_penalty: float = Field(0.0, ge=0, le=10)
+    """Weight of the penalty on source tokens that got too little attention."""
+    pruning: float | None = Field(None, gt=0)
+    """Drop tokens this far behind the likeliest, and hypotheses this far behind a finished one."""
+    stopping: Literal["early", "certified", "limit"] = "early"
+    """Stop when no open hypothesis can get ahead soon, when none can ever get ahead, or at the length limit."""
+    lookahead: int = Field(2, ge=0)
+    """How many more tokens early stopping takes "soon" to be."""
     max_length_ratio: float = Field(2.0, gt=0, le=8)
-    """A translation has at most this many tokens for each source token, and 10 more."""
+    """A translation has at most this many times the tokens that its source leads one to expect, and 10 more."""
+    shortlist: int | None = Field(None, ge=1, le=MOST_CANDIDATES)
+    """Vocabulary reduction: use only frequent words, the source's own, and this many translations of each."""
+    frequent_words: int = Field(256, ge=0)
+    """How many of the commonest target tokens every shortlist has."""
+    unknown_words: Literal["replace", "copy", "mark"] = "replace"
+    """A word-level model's unknown word becomes the source word's translation, that word itself, or a mark."""
+    precision: Literal["auto", "float32", "int8"] = "auto"
+    """auto is float32 on a CPU. A GPU uses float16 unless this says float32."""
+    drop_encoder_layers: float = Field(0.0, ge=0, le=1)
+    """Share of the encoder's layers to leave out, evenly spaced. The first always stays."""
+    drop_decoder_layers: float = Field(0.0, ge=0, le=1)
+    """The same for the decoder."""
+    text: Literal["real", "plain"] = "real"
+    """real splits sentences, protects links and markup, and mends case. plain gives the model each line as it is."""
     batch_size: int = Field(64, ge=1, le=4096)
     """Sentences decoded together."""
+
+    @model_validator(mode="after")
+    def _queue_is_narrow(self) -> Self:
+        if self.search == "queue" and self.beam_size > _WIDEST_QUEUE:
+            raise ValueError(f"queue search takes a beam_size of up to {_WIDEST_QUEUE}")
+        return self
+
+    def length_limit(self, source_length: int, usual_ratio: float = 1) -> int:
+        return min(int(source_length * max(1, usual_ratio) * self.max_length_ratio) + 10, MAX_OUTPUT_TOKENS)
 
 
 class RunConfig(Section):

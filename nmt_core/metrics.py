@@ -2,16 +2,25 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
+from sacrebleu.metrics.base import Metric
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.significance import PairedTest
 
+from nmt_core.config import Objective
+from nmt_core.data.languages import subtags
+from nmt_core.data.splits import Row
+
 _RESAMPLES = 1000
-# sacreBLEU's own choices for Japanese and Korean need MeCab, and it has none for the other scripts here.
-_TOKENISERS = {"zh": "zh"} | dict.fromkeys(("ja", "th", "km", "lo", "my", "bo"), "char")
+# The first three are sacreBLEU's own choices. It has none for the other scripts without spaces.
+_TOKENISERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab", "yue": "zh"} | dict.fromkeys(
+    ("th", "km", "lo", "my", "bo", "dz"), "char"
+)
+NAMES: dict[Objective, str] = {"bleu": "BLEU", "chrf": "chrF"}
 
 logging.getLogger("sacrebleu").setLevel(logging.WARNING)
 
@@ -32,17 +41,25 @@ class Comparison(BaseModel):
     """Of the gain, at confidence 1 - significance."""
 
 
-def bleu_metric(language: str, references: Sequence[str] | None = None) -> BLEU:
-    """BLEU with the tokeniser for a target language. `references` are counted once, for repeated use."""
-    tokeniser = _TOKENISERS.get(language.lower().partition("_")[0], "13a")
-    return BLEU(tokenize=tokeniser, force=True, references=[references] if references else None)
+def _references(rows: Sequence[Row]) -> list[Any]:
+    """A list for each reference. Past the first, a blank one is absent."""
+    _, first, *others = zip(*rows, strict=True)
+    return [first, *([line or None for line in lines] for lines in others)]
 
 
-def score(translations: Sequence[str], references: Sequence[str], language: str) -> Scores:
-    bleu, chrf = bleu_metric(language), CHRF()
+def metric(objective: Objective, language: str, rows: Sequence[Row] = ()) -> Metric:
+    """For a target language. The references in `rows` are counted once, for repeated use."""
+    references = _references(rows) if rows else None
+    if objective == "chrf":
+        return CHRF(references=references)
+    return BLEU(tokenize=_TOKENISERS.get(subtags(language)[0], "13a"), force=True, references=references)
+
+
+def score(translations: Sequence[str], rows: Sequence[Row], language: str) -> Scores:
+    bleu, chrf = metric("bleu", language, rows), metric("chrf", language, rows)
     return Scores(
-        bleu=bleu.corpus_score(translations, [references]).score,
-        chrf=chrf.corpus_score(translations, [references]).score,
+        bleu=bleu.corpus_score(translations, None).score,
+        chrf=chrf.corpus_score(translations, None).score,
         bleu_signature=str(bleu.get_signature()),
         chrf_signature=str(chrf.get_signature()),
     )
@@ -51,21 +68,21 @@ def score(translations: Sequence[str], references: Sequence[str], language: str)
 def compare(
     challenger: Sequence[str],
     baseline: Sequence[str],
-    references: Sequence[str],
+    rows: Sequence[Row],
     language: str,
     significance: float = 0.05,
+    objective: Objective = "bleu",
 ) -> Comparison:
     """sacreBLEU's paired bootstrap (Koehn, 2004), and the interval of the gain, which it does not give."""
-    metric = bleu_metric(language)
+    scorer = metric(objective, language, rows)
     systems = [("baseline", baseline), ("challenger", challenger)]
-    _, results = PairedTest(systems, {"BLEU": metric}, [references], test_type="bs", n_samples=_RESAMPLES)()
-    old, new = results["BLEU"]
+    _, results = PairedTest(systems, {objective: scorer}, _references(rows), test_type="bs", n_samples=_RESAMPLES)()
+    old, new = list(results.values())[-1]
     assert not isinstance(old, str) and not isinstance(new, str)
 
-    size = len(references)
-    draws = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), _RESAMPLES).astype(float)
-    resampled = [_resampled_bleu(metric, lines, references, draws) for lines in (challenger, baseline)]
-    low, high = np.quantile(resampled[0] - resampled[1], [significance / 2, 1 - significance / 2])
+    draws = np.random.default_rng(0).multinomial(len(rows), np.full(len(rows), 1 / len(rows)), _RESAMPLES).astype(float)
+    gains = _resampled(scorer, challenger, draws) - _resampled(scorer, baseline, draws)
+    low, high = np.quantile(gains, [significance / 2, 1 - significance / 2])
     gain = new.score - old.score
     return Comparison(gain=gain, p_value=new.p_value if gain else 1.0, interval=(low, high))
 
@@ -74,15 +91,7 @@ def sentence_chrf(translation: str, reference: str) -> float:
     return CHRF().sentence_score(translation, [reference]).score
 
 
-def _resampled_bleu(
-    metric: BLEU, translations: Sequence[str], references: Sequence[str], draws: np.ndarray
-) -> np.ndarray:
-    """Corpus BLEU for each row of `draws`, which counts how often each sentence was drawn."""
-    each = (metric.corpus_score([line], [[wanted]]) for line, wanted in zip(translations, references, strict=True))
-    statistics = np.array([[one.sys_len, one.ref_len, *one.counts, *one.totals] for one in each], float)
-    return np.array(
-        [
-            BLEU.compute_bleu(row[2:6], row[6:], row[0], row[1], smooth_method="exp").score
-            for row in (draws @ statistics).astype(int).tolist()
-        ]
-    )
+def _resampled(scorer: Metric, translations: Sequence[str], draws: np.ndarray) -> np.ndarray:
+    """The corpus score for each row of `draws`, which counts how often each sentence was drawn."""
+    statistics = np.array(scorer._extract_corpus_statistics(translations, None), float)  # as its own tests do
+    return np.array([scorer._compute_score_from_stats(row).score for row in (draws @ statistics).astype(int).tolist()])

@@ -74,7 +74,7 @@ class Sizing:
     @property
     def vocabulary(self) -> int:
         """It grows with the square root of the corpus, like the number of common words."""
-        pieces = (4.0 if self.hardware.gpus else 2.1) * math.sqrt(self.corpus.characters)
+        pieces = (4.0 if self.hardware.gpus else 5.0) * math.sqrt(self.corpus.characters)
         return int(np.clip(round(pieces / 256) * 256, 1024, 32_000))
 
     @property
@@ -82,7 +82,7 @@ class Sizing:
         """About how long a modest model takes to learn this corpus."""
         epochs = _RDROP_EPOCHS if self.hardware.gpus else _USEFUL_EPOCHS
         scale = self._largest_scale() if self.hardware.gpus else _SCALES[1]
-        return self.hardware.seconds_for(scale.parameters(self.vocabulary), self._corpus_tokens * epochs)
+        return self.hardware.seconds_for(scale.parameters(self._rows_at_work), self._corpus_tokens * epochs)
 
     def defaults(self, architecture: str) -> dict[str, Any]:
         """Every setting of a run, by dotted path."""
@@ -103,6 +103,7 @@ class Sizing:
             "train.dropout": round(float(np.interp(passes, [3, 10, 25, 60], [0.04, 0.07, 0.16, 0.3])), 2),
             "train.rdrop": 1.5 if rdrop else 0.0,
             "train.batch_tokens": batch,
+            "train.shortlist": batch if self._reduces_vocabulary else None,
             "train.max_epochs": 60 if self.seconds else max(3, round(epochs)),
             "train.max_seconds": self.seconds,
             "train.validations": 8 if (self.seconds or math.inf) > 120 else 4,
@@ -133,21 +134,31 @@ class Sizing:
         return max(1, min(MOST_TRIALS_ON_A_GPU, fitting, round(_WORK_THAT_FILLS_A_GPU / (parameters * tokens))))
 
     @property
+    def _reduces_vocabulary(self) -> bool:
+        """A GPU is kept busy by the rest, unless the vocabulary is large."""
+        return self.vocabulary >= (16_000 if self.hardware.gpus else 3000)
+
+    @property
+    def _rows_at_work(self) -> int:
+        """What the embedding costs, in rows: a shortlist's products, and the optimiser's pass over all."""
+        return 2048 + self.vocabulary // 5 if self._reduces_vocabulary else self.vocabulary
+
+    @property
     def _corpus_tokens(self) -> float:
         return self.corpus.characters / _CHARACTERS_PER_TARGET_TOKEN
 
     def _affordable_tokens(self, scale: _Scale) -> float:
         seconds = self.seconds or _SECONDS_WITHOUT_A_LIMIT
-        return seconds / self.hardware.seconds_for(scale.parameters(self.vocabulary), 1)
+        return seconds / self.hardware.seconds_for(scale.parameters(self._rows_at_work), 1)
 
     def _largest_scale(self) -> _Scale:
         limit = _PARAMETERS_PER_CORPUS_TOKEN * self._corpus_tokens
-        return max([scale for scale in _SCALES if scale.parameters(self.vocabulary) <= limit], default=_SCALES[0])
+        return max([scale for scale in _SCALES if scale.parameters(self._rows_at_work) <= limit], default=_SCALES[0])
 
     def _scale(self) -> _Scale:
         affordable = [
             scale
             for scale in _SCALES
-            if self._affordable_tokens(scale) >= _TRAINING_TOKENS_PER_PARAMETER * scale.parameters(self.vocabulary)
+            if self._affordable_tokens(scale) >= _TRAINING_TOKENS_PER_PARAMETER * scale.parameters(self._rows_at_work)
         ]
         return min(max(affordable, default=_SCALES[0]), self._largest_scale())

@@ -1,43 +1,40 @@
 """Raw text in, raw text out: the one path by which a model is scored and served."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import safetensors.torch
-import torch
-from torch.nn.utils.rnn import pad_sequence
+import regex
 
-from nmt_core.bundle import TOKENIZER, Bundle, Member, require_compatible
+from nmt_core.bundle import Bundle
 from nmt_core.config import MAX_TOKENS, DecodeConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.lines import MAX_LINE_CHARACTERS
 from nmt_core.data.text import normalise
-from nmt_core.data.tokenizer import EOS, Tokenizer
 from nmt_core.errors import InputError
-from nmt_core.models import build_model
 from nmt_core.runtime.devices import open_device
 from nmt_core.schema import Settings
-from nmt_core.search.beam import beam_search
-from nmt_core.search.decoder import StepDecoder
-from nmt_core.search.ensemble import Ensemble
+from nmt_core.system import NeuralSystem, Scored
+from nmt_core.text.disguise import Attempt, Disguise
+from nmt_core.text.habits import Habits
+from nmt_core.text.segments import Sentence, segment
+from nmt_core.text.spans import SpanFinder, Terms
 
 _BATCHES_SORTED_TOGETHER = 32
-_USUAL_LENGTH = 48  # a batch of longer sentences holds fewer, which bounds its memory
+_CHARACTERS_AT_ONCE = 2_000_000
+_TAKES_NO_SPACE = regex.compile(r"[。！？、，；」]$", regex.REVERSE)
 
 
 class Translator:
-    def __init__(
-        self,
-        decoder: StepDecoder,
-        tokenizer: Tokenizer,
-        direction: Direction,
-        config: DecodeConfig,
-        device: torch.device,
-    ) -> None:
-        self.decoder, self.tokenizer, self.direction = decoder, tokenizer, direction
-        self.config, self.device = config, device
+    """A line may be a whole text: its sentences are translated, and all that lies between them is kept.
+
+    `terms` map words or phrases to fixed translations. One that maps to itself is kept as it is.
+    """
+
+    def __init__(self, system: NeuralSystem, direction: Direction) -> None:
+        self.system, self.direction, self.config = system, direction, system.config
+        self._last_finder: tuple[Terms, SpanFinder] | None = None
 
     @classmethod
     def load(cls, folder: Path, settings: Settings, device: str | None = None) -> Self:
@@ -47,60 +44,107 @@ class Translator:
     @classmethod
     def of(cls, bundles: Sequence[Bundle], config: DecodeConfig, device: str | None = None) -> Self:
         """The ensemble of all these bundles' members."""
-        require_compatible(bundles)
-        where = open_device(device)
-        tokenizer = Tokenizer(bundles[0].file(TOKENIZER).read_bytes())
-        models = [
-            _load_member(bundle, member, len(tokenizer), where)
-            for bundle in bundles
-            for member in bundle.manifest.members
-        ]
-        decoder = Ensemble(models) if len(models) > 1 else models[0]
-        return cls(decoder, tokenizer, bundles[0].direction, config, where)
+        return cls(NeuralSystem.of(bundles, config, open_device(device)), bundles[0].direction)
 
-    def translate(self, lines: Iterable[str]) -> list[str]:
+    def translate(self, lines: Iterable[str], terms: Terms = {}) -> list[str]:
         """One translation for each line. A blank line stays blank."""
-        return list(self.stream(lines))
+        return list(self.stream(lines, terms))
 
-    def stream(self, lines: Iterable[str]) -> Iterator[str]:
+    def stream(self, lines: Iterable[str], terms: Terms = {}) -> Iterator[str]:
         """Like `translate`, in constant memory however many lines there are."""
+        return (ranked[0].text for ranked in self.n_best(lines, terms, 1))
+
+    def n_best(self, lines: Iterable[str], terms: Terms = {}, count: int | None = None) -> Iterator[list[Scored]]:
+        """For each line, up to `count` or `decode.n_best` translations with their scores, best first."""
         if isinstance(lines, str):
             raise TypeError("translate takes a list of lines, not one string")
-        remaining = iter(lines)
-        while window := list(islice(remaining, self.config.batch_size * _BATCHES_SORTED_TOGETHER)):
-            if max(map(len, window)) > MAX_LINE_CHARACTERS:
+        if terms and self.config.text == "plain":
+            raise InputError("terms need decode.text=real.")
+        count = count or self.config.n_best
+        for window in self._windows(lines):
+            parts = [list(self._parts(line, terms)) for line in window]
+            found = iter(
+                self._translate([part for line in parts for part in line if isinstance(part, Sentence)], count)
+            )
+            yield from (
+                _joined([part if isinstance(part, str) else next(found) for part in line], count) for line in parts
+            )
+
+    def _windows(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        window, characters = list[str](), 0
+        for line in lines:
+            if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(f"a line has over {MAX_LINE_CHARACTERS:,} characters. Split it.")
-            encoded = self.tokenizer.encode([normalise(line) for line in window])
-            segments = [list(self._segments(tokens[:-1])) for tokens in encoded]
-            translations = iter(self._search([segment for line in segments for segment in line]))
-            for line in segments:
-                yield " ".join(filter(None, islice(translations, len(line))))
+            window.append(line)
+            characters += len(line)
+            if len(window) >= self.config.batch_size * _BATCHES_SORTED_TOGETHER or characters > _CHARACTERS_AT_ONCE:
+                yield window
+                window, characters = [], 0
+        yield from filter(None, [window])
 
-    def _segments(self, tokens: list[int]) -> Iterator[list[int]]:
-        """Cut what is too long for a model between words, so that none of it is lost."""
-        start = 0
-        while start < len(tokens):
-            end = start + MAX_TOKENS - 1
-            if end < len(tokens):
-                end = next((cut for cut in range(end, start, -1) if self.tokenizer.starts_word(tokens[cut])), end)
-            yield [*tokens[start:end], EOS]
-            start = end
+    @cached_property
+    def _habits(self) -> Habits:
+        return Habits(self.system.vocabulary)
 
-    def _search(self, sentences: list[list[int]]) -> list[str]:
-        waiting = sorted(range(len(sentences)), key=lambda index: -len(sentences[index]))
-        translations = [""] * len(sentences)
+    def _parts(self, line: str, terms: Terms) -> Iterator[Sentence | str]:
+        if self.config.text == "plain":
+            return self._plain_parts(normalise(line))
+        if not self._last_finder or self._last_finder[0] != terms:
+            self._last_finder = dict(terms), SpanFinder(self._habits.alphabet, terms)
+        language = self.direction.source.lower().partition("_")[0]
+        return segment(line, self._last_finder[1].find(line), language, self._habits.fits)
+
+    def _plain_parts(self, line: str) -> Iterator[Sentence | str]:
+        """Only what no model can take is halved, between words if it has any."""
+        if len(line.encode()) < MAX_TOKENS - 2 or len(self.system.vocabulary.tokenizer.encode([line])[0]) <= MAX_TOKENS:
+            yield from map(Sentence, filter(None, [line]))
+        else:
+            cut = space if (space := line.rfind(" ", len(line) // 4, len(line) // 2)) > 0 else len(line) // 2
+            yield from self._plain_parts(line[:cut])
+            yield from self._plain_parts(line[cut:].strip())
+
+    def _translate(self, sentences: list[Sentence], count: int) -> list[list[Scored]]:
+        if self.config.text == "plain":
+            return self.system.translate([sentence.text for sentence in sentences], count)
+        vocabulary, results = self.system.vocabulary, list[list[Scored]]([] for _ in sentences)
+        waiting = {
+            at: Disguise(one, self._habits, vocabulary, Attempt.NUMBERS_SHOWN) for at, one in enumerate(sentences)
+        }
         while waiting:
-            longest = max(len(sentences[waiting[0]]), _USUAL_LENGTH)
-            size = max(1, self.config.batch_size * _USUAL_LENGTH // longest)
-            batch, waiting = waiting[:size], waiting[size:]
-            source = pad_sequence([torch.tensor(sentences[index]) for index in batch], batch_first=True)
-            found = beam_search(self.decoder, source.to(self.device), self.config)
-            for index, hypothesis in zip(batch, found, strict=True):
-                translations[index] = self.tokenizer.decode(hypothesis.tokens)
-        return translations
+            found = self.system.translate([disguise.text for disguise in waiting.values()], count)
+            for (at, disguise), ranked in zip(waiting.items(), found, strict=True):
+                revealed = [Scored(text, score) for raw, score in ranked if (text := disguise.reveal(raw)) is not None]
+                results[at] = revealed if revealed and revealed[0].score == ranked[0].score else []
+            waiting = {at: disguise.next_attempt() for at, disguise in waiting.items() if not results[at]}
+        return results
 
 
-def _load_member(bundle: Bundle, member: Member, vocabulary_size: int, device: torch.device) -> StepDecoder:
-    model = build_model(member.config.model, vocabulary_size)
-    model.load_state_dict(safetensors.torch.load_file(bundle.file(member.weights)))
-    return model.to(device).requires_grad_(False)
+def _joined(parts: list[list[Scored] | str], count: int) -> list[Scored]:
+    """The best ways to choose a translation of each sentence. Scores add up."""
+    if len(parts) == 1 and count == 1 and isinstance(parts[0], list):
+        return parts[0]
+    ranked: list[tuple[float, dict[int, int]]] = [(0, {})]  # with each choice that is not a sentence's first
+    for place, options in enumerate(parts):
+        if isinstance(options, list):
+            extended = (
+                (total + option.score, choices | {place: rank} if rank else choices)
+                for total, choices in ranked
+                for rank, option in enumerate(options)
+            )
+            ranked = sorted(extended, key=lambda one: -one[0])[:count]
+    texts: dict[str, float] = {}
+    for total, choices in ranked:
+        texts.setdefault("".join(_texts(parts, choices)), total)
+    return [Scored(*pair) for pair in texts.items()]
+
+
+def _texts(parts: list[list[Scored] | str], choices: dict[int, int]) -> Iterator[str]:
+    """Two sentences get a space between them, or none, as the target's script has it."""
+    last = ""
+    for place, part in enumerate(parts):
+        follows_sentence = place > 0 and isinstance(parts[place - 1], list)
+        takes_space = follows_sentence and not _TAKES_NO_SPACE.match(last)
+        if isinstance(part, list):
+            yield " " * takes_space + (last := part[choices.get(place, 0)].text)
+        elif part != " " or takes_space or not follows_sentence:
+            yield part

@@ -3,6 +3,8 @@
 from nmt_core.errors import InputError
 from nmtsweep.api import (
     champions,
+    corpus_check,
+    corpus_show,
     demo,
     evaluate,
     export,
@@ -15,6 +17,7 @@ from nmtsweep.api import (
     report,
     rollback,
     schedule,
+    serve,
     sweep,
     train,
     translate,
@@ -24,6 +27,8 @@ from nmtsweep.api import (
 __all__ = [
     "InputError",
     "champions",
+    "corpus_check",
+    "corpus_show",
     "demo",
     "evaluate",
     "export",
@@ -36,6 +41,7 @@ __all__ = [
     "report",
     "rollback",
     "schedule",
+    "serve",
     "sweep",
     "train",
     "translate",

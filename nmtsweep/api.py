@@ -8,14 +8,19 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Mapping
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from nmt_core.errors import InputError
 from nmtsweep.own_packages import own_packages
 
 if TYPE_CHECKING:
+    from nmt_core.data.check import Check
+    from nmt_core.data.sources import Sources
+    from nmt_core.data.splits import Pair
     from nmt_core.evaluation import Evaluation
     from nmt_core.translator import Translator
     from nmtsweep.single_model import Trained
@@ -49,7 +54,7 @@ def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
         "budget": config.budget.or_usual().model_dump(),
         "searched": sorted(checked.spaces.train.varying() | checked.spaces.assemble.varying()),
         "directions": {
-            str(direction): {"train": [corpus.source.name for corpus in sources.train]}
+            str(direction): {"train": [corpus.name for corpus in sources.train]}
             for direction, sources in checked.sources.items()
         },
     }
@@ -120,26 +125,89 @@ def load(model: Model, direction: str | None = None, settings: Settings = {}) ->
     return translator_for(find_model(model, direction), settings)
 
 
-def translate(model: Model, lines: Iterable[str], direction: str | None = None, settings: Settings = {}) -> list[str]:
-    """One translation for each line."""
-    return load(model, direction, settings).translate(lines)
+def translate(
+    model: Model,
+    lines: Iterable[str],
+    direction: str | None = None,
+    settings: Settings = {},
+    terms: Mapping[str, str] = {},
+) -> list[str]:
+    """One translation for each line. `terms` have fixed translations; one that maps to itself is kept."""
+    return load(model, direction, settings).translate(lines, terms)
 
 
 @own_packages()
-def evaluate(model: Model, data: str | Path, direction: str | None = None, settings: Settings = {}) -> Evaluation:
-    """BLEU and chrF, with their signatures, on a corpus such as test.{lang}.gz."""
+def serve(
+    port: int = 5050, host: str = "127.0.0.1", max_models: int = 8, terms: str | None = None, settings: Settings = {}
+) -> None:
+    """Serve the champions in LibreTranslate's protocol until interrupted."""
+    from nmtsweep.serving.server import serve
+
+    serve(host, port, max_models, terms, settings)
+
+
+def corpus_show(corpus: str | Path, direction: str, settings: Settings = {}) -> Iterator[Pair]:
+    """The pairs as read, before filtering. What was skipped is told on standard error."""
+    from nmt_core.data.check import describe_skipped
+
+    with _sources(corpus, direction, settings) as sources:
+        reading = sources.train[0].reading()
+        yield from sources.train[0].read(reading)
+    for line in [*describe_skipped(+reading.skipped), *reading.notes]:
+        print(line, file=sys.stderr)
+
+
+def corpus_check(corpus: str | Path, direction: str, settings: Settings = {}) -> Check:
+    """What preparation would drop, and why. data.dev, data.gate and data.test name sets to check for overlap."""
+    from nmt_core.data.preparation import check
+
+    with _sources(corpus, direction, settings) as sources:
+        return check(sources)
+
+
+@contextmanager
+def _sources(corpus: str | Path, direction: str, settings: Settings) -> Iterator[Sources]:
+    from nmt_core.config import DataConfig
+    from nmt_core.data.direction import Direction
+    from nmt_core.data.sources import Sources
+
+    reading = {key.removeprefix("data."): value for key, value in settings.items()}
+    with tempfile.TemporaryDirectory() as cache:
+        yield Sources.locate(
+            DataConfig.parse({"train": str(corpus), **reading}, "data"), Direction.parse(direction), Path(cache)
+        )
+
+
+@own_packages()
+def evaluate(
+    model: Model,
+    data: str | Path,
+    direction: str | None = None,
+    settings: Settings = {},
+    references: Sequence[str] = (),
+) -> Evaluation:
+    """BLEU and chrF, with their signatures, on a corpus such as test.{lang}.gz and any further `references`."""
     from tasks.commands import evaluate_model
 
-    return evaluate_model(model, str(data), direction, settings)
+    further = {"data.references.test": [*map(str, references)]} if references else {}
+    return evaluate_model(model, str(data), direction, {**settings, **further})
 
 
 @own_packages()
-def export(model: Model, output: str | Path, settings: Settings = {}) -> Path:
-    """Copy a model to a bundle folder, which `nmt_core.load` opens anywhere."""
+def export(
+    model: Model, output: str | Path, settings: Settings = {}, format: Literal["bundle", "ctranslate2"] = "bundle"
+) -> Path:
+    """Write a model to a folder: as a bundle, which `nmt_core.load` opens anywhere, or for CTranslate2."""
     from nmt_core.bundle import Bundle
     from tasks.commands import find_model
 
     bundle = find_model(model)
+    if format == "ctranslate2":
+        from nmt_core.ctranslate2_export import export_ctranslate2
+
+        return export_ctranslate2(bundle, bundle.decoding(settings), Path(output))
+    if format != "bundle":
+        raise InputError(f"format: {format} is neither bundle nor ctranslate2.")
     return Bundle.combine(Path(output), [bundle], bundle.decoding(settings)).folder
 
 

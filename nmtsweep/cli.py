@@ -5,14 +5,15 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from nmt_core.errors import InputError, RunError
 from nmtsweep import commands
 from nmtsweep.own_packages import own_packages
 
 _MODEL = "a direction (for its champion), a bundle folder, or an MLflow model URI"
-_CORPUS = "path or URL, with {lang} for each side's code"
+_TERMS = "a glossary in any corpus format, or a .txt file of TERM or TERM<tab>TRANSLATION"
+_CORPUS = "path or URL: one file with both sides, or with {lang} for each side's code"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -24,9 +25,13 @@ def build_parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(
-        run: Callable[[argparse.Namespace], None], summary: str, setting: str = "", reports: bool = True
+        run: Callable[[argparse.Namespace], None],
+        summary: str,
+        setting: str = "",
+        reports: bool = True,
+        under: Any = subparsers,
     ) -> Callable[..., object]:
-        own = subparsers.add_parser(run.__name__, help=summary, description=summary)
+        own = under.add_parser(run.__name__.removeprefix("corpus_"), help=summary, description=summary)
         own.set_defaults(run=run, set=[])
         if setting:
             own.add_argument("--set", action="append", metavar="KEY=VALUE", help=f"such as {setting}; may be repeated")
@@ -75,20 +80,42 @@ def build_parser() -> argparse.ArgumentParser:
     add("--output", required=True, metavar="DIR", help="the bundle folder to make")
 
     add = command(commands.translate, "translate line by line", "decode.beam_size=4", reports=False)
+    add("--json", action="store_true", help="for each line, a line of JSON: its decode.n_best texts and scores")
     add("model", metavar="MODEL", help=_MODEL)
     add("--direction", metavar="D")
     add("--input", metavar="F", help="default: standard input")
     add("--output", metavar="F", help="default: standard output")
+    add("--terms", metavar="P", help=_TERMS)
+    add("--keep", action="append", default=[], metavar="TERM", help="leave it untranslated; may be repeated")
 
     add = command(commands.evaluate, "score a model with BLEU and chrF", "decode.beam_size=4")
     add("model", metavar="MODEL", help=_MODEL)
     add("--data", required=True, metavar="P", help=_CORPUS)
+    add("--reference", action="append", default=[], metavar="F", help="a further one, line by line; may be repeated")
     add("--direction", metavar="D")
 
-    add = command(commands.export, "copy a model to a bundle folder", "decode.beam_size=4")
+    add = command(commands.export, "write a model to a folder, to take elsewhere", "decode.beam_size=4")
     add("model", metavar="MODEL", help=_MODEL)
     add("--output", required=True, metavar="DIR")
-    add("--format", choices=["bundle"], default="bundle")
+    add("--format", choices=["bundle", "ctranslate2"], default="bundle")
+
+    summary = "show a corpus as it is read, or check it"
+    corpus = subparsers.add_parser("corpus", help=summary, description=summary).add_subparsers(required=True)
+    show = command(
+        commands.corpus_show, "print the pairs as read, as JSON Lines", "data.encoding=utf-16", False, corpus
+    )
+    check = command(commands.corpus_check, "say what preparation would drop, and why", "data.max_ratio=2", True, corpus)
+    for add in (show, check):
+        add("corpus", metavar="P", help=_CORPUS)
+        add("--direction", required=True, metavar="D", help="source-target, such as en-de")
+    for split in ("dev", "gate", "test"):
+        check(f"--{split}", metavar="P", help=f"a {split} set to check for overlap")
+
+    add = command(commands.serve, "serve the champions in LibreTranslate's protocol", "decode.beam_size=1", False)
+    add("--port", type=int, default=5050, metavar="N", help="default: %(default)s")
+    add("--host", default="127.0.0.1", help="any but loopback needs NMTSWEEP_API_KEY; default: %(default)s")
+    add("--max-models", type=int, default=8, metavar="N", help="in memory at once; default: %(default)s")
+    add("--terms", metavar="P", help=_TERMS)
 
     add = command(commands.gc, "show the weights of losing trials, and free them")
     add("--yes", action="store_true", help="free them without asking")

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -92,16 +93,24 @@ def train(arguments: Namespace) -> None:
 
 
 def translate(arguments: Namespace) -> None:
+    from pydantic_core import to_json
+
     from nmt_core.data.lines import file_lines, stream_lines
     from nmt_core.files import staged
 
     translator = api.load(arguments.model, arguments.direction, arguments.settings)
+    terms = {term: term for term in arguments.keep}
+    if arguments.terms:
+        from nmt_core.data.terms import read_terms
+
+        terms |= read_terms(arguments.terms, translator.direction)
+    n_best = partial(translator.n_best, terms=terms, count=None if arguments.json else 1)
     if arguments.input:
-        translations: Iterable[str] = translator.stream(file_lines(Path(arguments.input), arguments.input))
+        translations = n_best(file_lines(Path(arguments.input), arguments.input))
     elif sys.stdin.isatty():  # answer each line as it is typed
-        translations = (translator.translate([line])[0] for line in sys.stdin)
+        translations = (next(n_best([line.rstrip("\n")])) for line in sys.stdin)
     else:
-        translations = translator.stream(stream_lines(sys.stdin.buffer, "standard input"))
+        translations = n_best(stream_lines(sys.stdin.buffer, "standard input"))
     with ExitStack() as stack:
         output = sys.stdout.buffer
         if arguments.output:
@@ -109,20 +118,38 @@ def translate(arguments: Namespace) -> None:
             # A file is replaced only once it is whole, so it may be the input too. A device is not.
             draft = path if path.exists() and not path.is_file() else stack.enter_context(staged(path.resolve()))
             output = stack.enter_context(draft.open("wb"))
-        for translation in translations:
-            output.write(f"{translation}\n".encode())
+        for ranked in translations:
+            line = to_json([one._asdict() for one in ranked]) if arguments.json else ranked[0].text.encode()
+            output.write(line + b"\n")
             output.flush()
 
 
 def evaluate(arguments: Namespace) -> None:
-    scores = api.evaluate(arguments.model, arguments.data, arguments.direction, arguments.settings)
+    scores = api.evaluate(arguments.model, arguments.data, arguments.direction, arguments.settings, arguments.reference)
     text = f"BLEU {scores.bleu:.2f}  {scores.bleu_signature}\nchrF {scores.chrf:.2f}  {scores.chrf_signature}"
     _show(arguments, scores.model_dump(exclude={"translations"}), text)
 
 
 def export(arguments: Namespace) -> None:
-    folder = api.export(arguments.model, arguments.output, arguments.settings)
+    folder = api.export(arguments.model, arguments.output, arguments.settings, arguments.format)
     _show(arguments, {"output": folder}, str(folder))
+
+
+def corpus_show(arguments: Namespace) -> None:
+    from pydantic_core import to_json
+
+    pairs = api.corpus_show(arguments.corpus, arguments.direction, arguments.settings)
+    sys.stdout.buffer.writelines(to_json(pair._asdict()) + b"\n" for pair in pairs)
+
+
+def corpus_check(arguments: Namespace) -> None:
+    held_out = {f"data.{split}": given for split in ("dev", "gate", "test") if (given := getattr(arguments, split))}
+    check = api.corpus_check(arguments.corpus, arguments.direction, arguments.settings | held_out)
+    _show(arguments, check, "\n".join(check.describe()))
+
+
+def serve(arguments: Namespace) -> None:
+    api.serve(arguments.port, arguments.host, arguments.max_models, arguments.terms, arguments.settings)
 
 
 def gc(arguments: Namespace) -> None:

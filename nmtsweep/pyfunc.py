@@ -14,15 +14,20 @@ class TranslationModel:
         self._translator = nmt_core.load(bundle)
 
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> list[str]:
-        """Takes a string, a list or array of strings, or a table with one column of them."""
-        if isinstance(model_input, Mapping) and len(model_input) == 1:
-            (model_input,) = model_input.values()
+        """Takes a string, a list or array of strings, or a table with one column of them.
+
+        A dict may also have "terms": a dict, or a list of [term, translation].
+        """
+        terms = {}
+        if isinstance(model_input, Mapping):
+            given = model_input.get("terms", {})
+            given = given.tolist() if isinstance(given, np.ndarray) else given  # as MLflow's server hands it over
+            terms, columns = dict(given), [value for key, value in model_input.items() if key != "terms"]
+            model_input = columns[0] if len(columns) == 1 else None
         cells = np.asarray(model_input, dtype=object)
         if cells.shape[1:] not in ((), (1,)) or not all(isinstance(cell, str) for cell in cells.flat):
             raise InputError("the model takes a list of strings, or a table with one column of text.")
-        texts = [cell.split("\n") for cell in cells.flat]
-        lines = iter(self._translator.translate([line for text in texts for line in text]))
-        return ["\n".join(next(lines) for _ in text) for text in texts]
+        return self._translator.translate(list(cells.flat), terms)
 
 
 def _load_pyfunc(bundle: str) -> TranslationModel:

@@ -14,6 +14,7 @@ import httpx
 
 from nmt_core.errors import InputError, RunError
 from nmt_core.files import staged
+from nmtsweep.ports import address, listen
 from tasks.processes import start_child, stop_child
 from tasks.sqlite import database_url
 from tasks.workspace import BASE_FOLDER, USER, Workspace
@@ -27,7 +28,7 @@ class _Service:
 
     def __init__(self, workspace: Workspace, kind: str, listener: socket.socket | None, prefect: str) -> None:
         self.kind, self._log = kind, workspace.home / "logs" / f"{kind}.log"
-        self.url = _address(listener) if listener else ""
+        self.url = address(listener) if listener else ""
         self._log.parent.mkdir(exist_ok=True)
         descriptors = [listener.fileno()] if listener else []
         with self._log.open("ab") as log:
@@ -67,7 +68,7 @@ def prefect_server(workspace: Workspace) -> Iterator[None]:
     """Point Prefect at the server of `nmtsweep up`, or else at one that lasts as long as this block."""
     with running_prefect() as is_up, ExitStack() as stack:
         if not is_up:
-            server = _start_prefect(workspace, "prefect-private", _listen(0), stack)
+            server = _start_prefect(workspace, "prefect-private", listen(0), stack)
             stack.enter_context(_client_of(workspace, server.url))
         yield
 
@@ -88,10 +89,10 @@ def run_services(workspace: Workspace, prefect_port: int, mlflow_port: int) -> N
             raise InputError(f"`nmtsweep up` is already running for {workspace.home}.")
         workspace.services_file.unlink(missing_ok=True)
         stack.callback(workspace.services_file.unlink, missing_ok=True)
-        prefect_socket = stack.enter_context(_listen(prefect_port, "--prefect-port"))
-        mlflow_socket = stack.enter_context(_listen(mlflow_port, "--mlflow-port"))
+        prefect_socket = stack.enter_context(listen(prefect_port, "--prefect-port"))
+        mlflow_socket = stack.enter_context(listen(mlflow_port, "--mlflow-port"))
         print("Starting Prefect, MLflow and a worker...", file=sys.stderr)
-        mlflow = _Service(workspace, "mlflow", mlflow_socket, _address(prefect_socket))
+        mlflow = _Service(workspace, "mlflow", mlflow_socket, address(prefect_socket))
         stack.callback(mlflow.close)
         prefect = _start_prefect(workspace, "prefect", prefect_socket, stack)
         stack.enter_context(_client_of(workspace, prefect.url))
@@ -139,7 +140,7 @@ def _start_prefect(workspace: Workspace, kind: str, listener: socket.socket, sta
             workspace.prefect_home.mkdir(exist_ok=True)
             for path in workspace.prefect_home.glob("prefect.db*"):
                 path.unlink()
-        server = _Service(workspace, kind, listener, _address(listener))
+        server = _Service(workspace, kind, listener, address(listener))
         stack.callback(server.close)
         _get_ready(workspace)
         server.wait_until_answering("/api/health")
@@ -206,15 +207,3 @@ def _environment(workspace: Workspace, prefect: str) -> dict[str, str]:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }
-
-
-def _listen(port: int, option: str = "") -> socket.socket:
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except (OSError, OverflowError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "no such port"
-        raise InputError(f"port {port} is not free to use ({cause}). Choose another with {option}.") from None
-
-
-def _address(listener: socket.socket) -> str:
-    return f"http://127.0.0.1:{listener.getsockname()[1]}"

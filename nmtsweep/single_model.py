@@ -9,7 +9,8 @@ from tqdm import tqdm
 from nmt_core.bundle import require_vacant
 from nmt_core.config import DataConfig, RunConfig
 from nmt_core.data.direction import Direction
-from nmt_core.data.prepared import Sources, prepare
+from nmt_core.data.preparation import prepare
+from nmt_core.data.sources import Sources
 from nmt_core.files import remove
 from nmt_core.runtime.devices import describe, open_device
 from nmt_core.schema import Settings
@@ -37,7 +38,7 @@ def train_one(direction: str, train: str | list[str], dev: str | None, output: P
     cache = Workspace.open().cache
     # A gate is held out here too, or this model would have seen the sentences that its promotion turns on.
     prepared = prepare(Sources.locate(data, Direction.parse(direction), cache), cache)
-    print(f"{direction}: {prepared.summary.describe()}", file=sys.stderr)
+    print(prepared.describe(), file=sys.stderr)
     config = Sizing(prepared.summary, describe(device), asked.train.max_seconds, asked.train.max_updates).configure(
         settings
     )
@@ -59,7 +60,7 @@ def train_one(direction: str, train: str | list[str], dev: str | None, output: P
         trainer.run(show)
     bundle, progress = trainer.write_bundle(output), trainer.progress
     remove(checkpoint)
-    scores = evaluate_bundle(bundle, list(prepared.pairs("dev")))
+    scores = evaluate_bundle(bundle, prepared.rows("dev"))
     return Trained(
         output=output,
         dev_bleu=scores.bleu,

@@ -4,8 +4,8 @@
 name: my-sweep                      # the same name again resumes or extends the sweep
 directions: [en-de, de-en]          # source-target, or patterns over the files found: "en-*"
 
-data:                               # line-aligned files or URLs, plain or .gz, .xz, .bz2
-  train: corpus/train.{lang}        # {lang} is each side's code; a list joins several corpora
+data:                               # paths or URLs: line-aligned text, TSV, CSV, JSON, Parquet, TMX, XLIFF or PO
+  train: corpus/train.{lang}        # {lang} is each side's code, if each has a file; a list joins several corpora
   # dev: corpus/dev.{lang}          # trials are chosen on it; held out of train if absent
   # gate: corpus/gate.{lang}        # promotion is decided on it; held out of train if absent
   # test: corpus/test.{lang}        # only ever reported
@@ -14,7 +14,9 @@ budget:                             # for each direction; whichever ends first
   trials: 24
   minutes: 30
 
-space: default                      # default, transformer, lstm, a file, or written in place:
+objective: bleu                     # or chrf
+
+space: default                      # default, transformer, lstm, fast, a file, or written in place:
 # space:
 #   model.architecture: [transformer, lstm]
 #   train.learning_rate: {low: 1e-3, high: 2e-2, log: true}

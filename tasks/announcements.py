@@ -61,6 +61,13 @@ def announce_table(rows: list[dict[str, Any]], description: str, *key: object) -
     create_table_artifact(rows, key=artifact_key(*key), description=description)
 
 
+def announce_lines(lines: list[str], description: str, *key: object) -> None:
+    """As a block of code, in which nothing is markup and no address becomes a link."""
+    create_markdown_artifact(
+        "\n".join(f"    {line}" for line in lines), key=artifact_key(*key), description=description
+    )
+
+
 def announce_links(links: Mapping[str, str], *key: object) -> None:
     create_markdown_artifact(_link_list(links), key=artifact_key(*key), description="In MLflow")
 

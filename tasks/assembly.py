@@ -1,5 +1,6 @@
 """The assemble study: which finished models translate together, and how they decode. It trains nothing."""
 
+import math
 from itertools import islice
 from typing import Any
 
@@ -9,10 +10,10 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nmt_core.bundle import Bundle
-from nmt_core.config import DecodeConfig, RunConfig
+from nmt_core.config import MOST_CANDIDATES, DecodeConfig, RunConfig
 from nmt_core.errors import InputError, RunError
 from nmt_core.files import remove, value_digest
-from nmt_core.schema import flatten
+from nmt_core.schema import Settings, flatten
 from search_spaces.space import ENSEMBLE_SIZE, plain_defaults
 from tasks.announcements import announce_failure, say
 from tasks.campaign import Campaign
@@ -22,7 +23,9 @@ from tasks.tracking import Record
 from tasks.training import TrialFailedError, log_dev_result
 
 _MOST_TRIALS = 12
-_ALIKE = 0.15  # BLEU; of candidates this close to the best, the cheapest wins
+_ALIKE = 0.15  # points; of candidates this close to the best, the fastest wins
+_MOST_RESCUES = 3
+_FAST = {"decode.precision": "int8", "decode.shortlist": MOST_CANDIDATES}
 
 
 class Assembly:
@@ -30,14 +33,40 @@ class Assembly:
         self.campaign, self.space, self._policy = (campaign, campaign.spaces.assemble, campaign.config.promotion)
         largest = self.space.nearest({ENSEMBLE_SIZE: 2**16}, plain_defaults)[1].get(ENSEMBLE_SIZE, 1)
         self.pool = self._best_models(largest)
-        limits = self._policy.max_latency_ms, self._policy.max_megabytes
-        pool = [trial.user_attrs["run_id"] for trial in self.pool]
-        self.name = f"{campaign.name}/assemble-{value_digest(pool, self.space.digest, limits)}"
-        self.study = campaign.studies.open(self.name)
-        self._starters = {
-            f"default decoding, size {size}": self.space.nearest({ENSEMBLE_SIZE: size}, plain_defaults)[0]
-            for size in [1, *range(len(self.pool), 1, -1)]
+        self._rescues = {
+            f"trial {trial.number} alone, beam {beam}": (trial, beam) for trial in self._too_slow() for beam in (3, 1)
         }
+        pool = [trial.user_attrs["run_id"] for trial in self.pool]
+        self.name = (
+            f"{campaign.name}/assemble-{value_digest(pool, self.space.digest, self._policy.limits, [*self._rescues])}"
+        )
+        self.study = campaign.studies.open(self.name)
+        self._starters = self._first_points()
+
+    def _first_points(self) -> dict[str, dict[str, Any]]:
+        """Params by role: the rescues, and then ensembles of each size, with default and with fast decoding."""
+
+        def nearest(size: int, wanted: Settings) -> dict[str, Any]:
+            return self.space.nearest({ENSEMBLE_SIZE: size, **wanted}, plain_defaults)[0]
+
+        points, largest = {"default decoding, size 1": nearest(1, {})}, len(self.pool)
+        for size, decoding in [(largest, "default"), (1, "fast"), *((size, "fast") for size in range(largest, 1, -1))]:
+            if (point := nearest(size, _FAST if decoding == "fast" else {})) not in points.values():
+                points[f"{decoding} decoding, size {size}"] = point
+        return {
+            role: nearest(1, _FAST | {"decode.beam_size": beam}) for role, (_, beam) in self._rescues.items()
+        } | points
+
+    def _too_slow(self) -> list[FrozenTrial]:
+        """Models better than the pool's best that missed the latency limit, which faster decoding might meet."""
+        found, fastest = list[FrozenTrial](), math.inf
+        for trial in best_first(self.campaign.study) if self._policy.max_latency_ms else ():
+            if not self._overshoot(trial):
+                break
+            latency = trial.user_attrs["result"]["latency_ms"]
+            if latency < fastest and self._record(trial).has_model():
+                found, fastest = [*found, trial], latency
+        return found[:: math.ceil(len(found) / _MOST_RESCUES) or 1]
 
     def _best_models(self, count: int) -> list[FrozenTrial]:
         """Those within the limits first. All share the first one's tokenizer."""
@@ -57,19 +86,26 @@ class Assembly:
         return sum(max(0, over) for over in self._policy.excess(result["latency_ms"], result["megabytes"]).values())
 
     def allows_trial(self, started: int) -> bool:
-        """No more than twice the models, since a few models leave little to choose."""
-        if not self.space.varying():
-            return not started
+        """Besides the rescues, no more than twice the models, since a few models leave little to choose."""
+        started -= len(self._rescues)
+        if started <= 0 or not self.space.varying():
+            return started <= 0
         sentences = self.campaign.prepared.summary.pairs["dev"]
         slowest = sum(sentences / trial.user_attrs["result"]["sentences_per_second"] for trial in self.pool)
         most = min(_MOST_TRIALS, 2 * len(best_first(self.campaign.study)))
-        return not started or (started < most and self.campaign.timetable.allows_assembling(slowest))
+        return started < most and self.campaign.timetable.allows_assembling(slowest)
+
+    @property
+    def trials_at_once(self) -> int:
+        """Trials that share a GPU would slow each other's latency."""
+        return len(self.campaign.lanes.hosts) if self._policy.max_latency_ms else self.campaign.trials_at_once
 
     def next_trial(self) -> optuna.Trial:
         return ask(self.study, self.space, plain_defaults, self._starters)
 
-    def candidate(self, settings: dict[str, Any]) -> tuple[list[Record], DecodeConfig]:
-        members = [self._record(trial) for trial in self.pool[: settings.get(ENSEMBLE_SIZE, 1)]]
+    def candidate(self, trial: optuna.Trial | FrozenTrial) -> tuple[list[Record], DecodeConfig]:
+        settings, rescue = trial.user_attrs["settings"], self._rescues.get(trial.user_attrs.get("role", ""))
+        members = [*map(self._record, [rescue[0]] if rescue else self.pool[: settings.get(ENSEMBLE_SIZE, 1)])]
         decoding = {key: value for key, value in settings.items() if key != ENSEMBLE_SIZE}
         return members, RunConfig.parse(decoding).decode
 
@@ -83,13 +119,13 @@ class Assembly:
             for trial in ranked
             if trial.values[0] >= ranked[0].values[0] - _ALIKE and self._overshoot(trial) <= self._overshoot(ranked[0])
         ]
-        return min(alike, key=lambda trial: trial.user_attrs["cost"])
+        return max(alike, key=lambda trial: trial.user_attrs["result"]["sentences_per_second"])
 
 
 @task(name="assemble", task_run_name="{assembly.campaign.direction} assemble {trial.number}", cache_policy=NO_CACHE)
 def assemble_trial(assembly: Assembly, trial: optuna.Trial) -> None:
     campaign = assembly.campaign
-    members, decode = assembly.candidate(trial.user_attrs["settings"])
+    members, decode = assembly.candidate(trial)
     bundles = [member.bundle() for member in members]
     name = f"{campaign.direction} assemble {trial.number}"
     record = campaign.record.start_child(name, "assemble", f"{assembly.name}/{trial.number}")
@@ -110,15 +146,15 @@ def assemble_trial(assembly: Assembly, trial: optuna.Trial) -> None:
     for limit, excess in campaign.config.promotion.excess(dev.latency_ms, megabytes).items():
         trial.set_constraint(limit, excess)
     trial.set_user_attr("result", result)
-    trial.set_user_attr("cost", megabytes * decode.beam_size)
-    assembly.study.tell(trial, dev.bleu)
-    say(f"{name}: {dev.bleu:.2f} dev BLEU (ensemble of {len(members)}, beam {decode.beam_size})")
+    assembly.study.tell(trial, campaign.score(dev))
+    recipe = f"ensemble of {len(members)}, beam {decode.beam_size}; {dev.sentences_per_second:.0f} sentences a second"
+    say(f"{name}: {campaign.describe(campaign.score(dev))} ({recipe})")
 
 
 def store_winner(assembly: Assembly) -> Record:
     """Bundle the winner, as a run of its own. The caller ends that run."""
     campaign, winner = assembly.campaign, assembly.winner()
-    members, decode = assembly.candidate(winner.user_attrs["settings"])
+    members, decode = assembly.candidate(winner)
     remove(campaign.scratch / "bundle")
     bundle = Bundle.combine(campaign.scratch / "bundle", [member.bundle() for member in members], decode)
     name = f"{campaign.direction} challenger"

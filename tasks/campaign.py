@@ -12,8 +12,10 @@ from nmt_core.bundle import Bundle
 from nmt_core.config import DecodeConfig, RunConfig, TrainConfig
 from nmt_core.data.downloads import without_secrets
 from nmt_core.data.prepared import Prepared
+from nmt_core.errors import InputError
 from nmt_core.evaluation import Evaluation
 from nmt_core.files import value_digest
+from nmt_core.metrics import NAMES
 from nmt_core.schema import Settings, flatten
 from nmt_core.sizing import Hardware, Sizing
 from search_spaces.space import ARCHITECTURE
@@ -35,7 +37,8 @@ class Campaign:
         self.tracking, self.studies = tracking_in(workspace), studies_in(workspace)
         self.direction = prepared.summary.direction
         self._family = f"{config.name}/{self.direction}/"
-        self._same_data = f"{self._family}{prepared.summary.digest}/"
+        scored_by = "" if config.objective == "bleu" else f"-{config.objective}"
+        self._same_data = f"{self._family}{prepared.summary.digest}{scored_by}/"
         self.name = f"{self._same_data}{spaces.train.digest}"
         self.study = self.studies.open(f"{self.name}/train")
         self.scratch = workspace.scratch(config.name) / str(self.direction) / value_digest(self.name)
@@ -45,6 +48,8 @@ class Campaign:
 
     @cached_property
     def hardware(self) -> Hardware:
+        if self.config.promotion.serve_on == "cuda" and not self.lanes.hardware.gpus:
+            raise InputError("promotion.serve_on is cuda, and this sweep has no GPU to time models on. Remove it.")
         alone = Sizing(self.prepared.summary, self.lanes.hardware)
         company = alone.company(self.spaces.train.nearest({}, alone.defaults)[1])
         return alone.hardware.model_copy(update={"company": company})
@@ -68,7 +73,14 @@ class Campaign:
         return Sizing(self.prepared.summary, self.hardware, seconds, limits.max_updates)
 
     def evaluate(self, bundles: Sequence[Bundle], decode: DecodeConfig, split: str) -> Evaluation:
-        return self.lanes.run("evaluate", bundles, decode, list(self.prepared.pairs(split)))
+        on_cpu = self.config.promotion.serve_on == "cpu"
+        return self.lanes.run("evaluate", bundles, decode, self.prepared.rows(split), on_cpu)
+
+    def score(self, evaluation: Evaluation) -> float:
+        return getattr(evaluation, self.config.objective)
+
+    def describe(self, score: float) -> str:
+        return f"{score:.2f} dev {NAMES[self.config.objective]}"
 
     def log_dataset(self, record: Record) -> None:
         record.log_dataset(self.prepared.summary, [*map(without_secrets, self.config.data.train)])
@@ -82,7 +94,7 @@ class Campaign:
         if seconds and not _LENGTH_SETTINGS.intersection(settings):
             seconds = min(seconds, self.timetable.trial_seconds or seconds)
         own = {"train.seed": 1 + number, "train.max_seconds": seconds, "tokenizer.vocabulary_size": self._vocabulary}
-        return self.sizing.configure({**own, **settings})
+        return self.sizing.configure({**own, **settings, "train.objective": self.config.objective})
 
     @cached_property
     def _vocabulary(self) -> int:

@@ -8,7 +8,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nmt_core.bundle import Bundle
-from nmt_core.data.corpus import Pair
+from nmt_core.data.splits import Row
 from nmt_core.evaluation import Evaluation
 from nmt_core.metrics import compare, sentence_chrf
 from tasks.announcements import announce_decision, say
@@ -29,13 +29,17 @@ def evaluate_winner(assembly: Assembly) -> Findings:
     campaign, record = assembly.campaign, store_winner(assembly)
     bundle, has_test = record.bundle(), bool(campaign.prepared.summary.pairs["test"])
     split = "test" if has_test else "gate"
-    pairs, challenger = list(campaign.prepared.pairs(split)), _held_out_evaluation(campaign, record, split)
+    rows, challenger = campaign.prepared.rows(split), _held_out_evaluation(campaign, record, split)
     assert challenger
     record.log_evaluation(split, challenger)
+    on_dev = assembly.winner().user_attrs["result"]
     findings = Findings(
         run_id=record.id,
         ensemble_size=len(bundle.manifest.members),
-        dev_bleu=assembly.winner().values[0],
+        dev_bleu=on_dev["dev_bleu"],
+        dev_chrf=on_dev["dev_chrf"],
+        objective=campaign.config.objective,
+        test_chrf=challenger.chrf if has_test else None,
         test_bleu=challenger.bleu if has_test else None,
         compared_on=split,
     )
@@ -44,10 +48,9 @@ def evaluate_winner(assembly: Assembly) -> Findings:
         if trial.user_attrs.get("role") == DEFAULT_ROLE:
             other = _held_out_evaluation(campaign, campaign.tracking.record(trial.user_attrs["run_id"]), split)
     if other:
-        references = [pair.target for pair in pairs]
         findings.default_bleu, findings.differs_from = other.bleu, "the untuned default"
         findings.tuning_gain = compare(
-            challenger.translations, other.translations, references, campaign.direction.target
+            challenger.translations, other.translations, rows, campaign.direction.target, objective=findings.objective
         )
         record.log({"gain_over_default": findings.tuning_gain.gain})
     registry = Registry(campaign.tracking)
@@ -56,14 +59,14 @@ def evaluate_winner(assembly: Assembly) -> Findings:
         other = campaign.evaluate([defender], defender.manifest.decode, split)
         findings.differs_from = f"the champion before it, version {champion.version}"
     if other:
-        findings.differences = _largest_differences(pairs, challenger, other)
+        findings.differences = _largest_differences(rows, challenger, other)
     record.end()
     return findings
 
 
 @task(name="promote", task_run_name="promote {campaign.direction}", cache_policy=NO_CACHE)
 def promote_winner(campaign: Campaign, findings: Findings) -> Decision:
-    def evaluate(bundle: Bundle, gate: Sequence[Pair]) -> Evaluation:
+    def evaluate(bundle: Bundle, gate: Sequence[Row]) -> Evaluation:
         evaluation = campaign.evaluate([bundle], bundle.manifest.decode, "gate")
         campaign.require_not_cancelled()
         return evaluation
@@ -72,12 +75,13 @@ def promote_winner(campaign: Campaign, findings: Findings) -> Decision:
     campaign.record.log_text(GATE_FILE, campaign.prepared.path("gate").read_text(encoding="utf-8"))
     challenge = Challenge(
         holder.bundle(),
-        list(campaign.prepared.pairs("gate")),
+        campaign.prepared.rows("gate"),
         campaign.config.promotion,
         model=holder.model_uri,
         holder=holder,
         gate_run=campaign.record.id,
         sweep=campaign.config.name,
+        objective=campaign.config.objective,
     )
     decision = promote(Registry(campaign.tracking), challenge, evaluate)
     is_new = decision.time > began
@@ -97,7 +101,7 @@ def _held_out_evaluation(campaign: Campaign, record: Record, split: str) -> Eval
     return Evaluation.model_validate_json((record.folder / name).read_bytes())
 
 
-def _largest_differences(pairs: Sequence[Pair], challenger: Evaluation, other: Evaluation) -> list[Difference]:
+def _largest_differences(rows: Sequence[Row], challenger: Evaluation, other: Evaluation) -> list[Difference]:
     differences = (
         Difference(
             source=source,
@@ -106,7 +110,7 @@ def _largest_differences(pairs: Sequence[Pair], challenger: Evaluation, other: E
             other=old,
             chrf_gain=sentence_chrf(new, reference) - sentence_chrf(old, reference),
         )
-        for (source, reference), new, old in zip(pairs, challenger.translations, other.translations, strict=True)
+        for (source, reference, *_), new, old in zip(rows, challenger.translations, other.translations, strict=True)
         if new != old
     )
     return nlargest(_DIFFERENCES, differences, key=lambda difference: abs(difference.chrf_gain))

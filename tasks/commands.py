@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nmt_core.bundle import Bundle
 from nmt_core.config import DataConfig
-from nmt_core.data.corpus import Corpus, Pair
 from nmt_core.data.direction import Direction
+from nmt_core.data.splits import Row
 from nmt_core.errors import InputError
 from nmt_core.schema import Settings
 from tasks.config import Promotion
@@ -56,22 +57,24 @@ def find_model(model: str | Path, direction: str | None = None) -> Bundle:
     return bundle
 
 
-def translator_for(bundle: Bundle, settings: Settings = {}) -> Translator:
+def translator_for(bundle: Bundle, settings: Settings = {}, device: str | None = None) -> Translator:
     from nmt_core.translator import Translator
 
-    return Translator.of([bundle], bundle.decoding(settings))
+    return Translator.of([bundle], bundle.decoding(settings), device)
 
 
-def evaluate_bundle(bundle: Bundle, pairs: Sequence[Pair], settings: Settings = {}) -> Evaluation:
+def evaluate_bundle(
+    bundle: Bundle, rows: Sequence[Row], settings: Settings = {}, device: str | None = None
+) -> Evaluation:
     from nmt_core.evaluation import evaluate
 
-    return evaluate(translator_for(bundle, settings), pairs)
+    return evaluate(translator_for(bundle, settings, device), rows)
 
 
 def evaluate_model(model: str | Path, data: str, direction: str | None, settings: Settings) -> Evaluation:
     bundle = find_model(model, direction)
-    pairs, settings = _read_set(data, bundle.direction, settings)
-    return evaluate_bundle(bundle, pairs, settings)
+    rows, settings = _read_set(data, bundle.direction, settings)
+    return evaluate_bundle(bundle, rows, settings)
 
 
 def promote_model(direction: str, model: str | Path, gate: str | None, settings: Settings) -> Decision:
@@ -82,12 +85,16 @@ def promote_model(direction: str, model: str | Path, gate: str | None, settings:
     given, settings = _read_set(gate, bundle.direction, settings) if gate else ([], settings)
     Workspace.open()
     registry = open_registry()
-    latest, policy = latest_gate(registry, bundle.direction)
+    latest, policy, objective = latest_gate(registry, bundle.direction)
     if not (given or latest):
         raise InputError(f"no sweep has made a gate set for {direction} yet. Give one with --data.")
     changes = {key.removeprefix("promotion."): value for key, value in settings.items()}
     policy = Promotion.parse(policy.model_dump() | changes, "promotion")
-    return promote(registry, Challenge(bundle, given or latest, policy, str(model)), evaluate_bundle)
+    return promote(
+        registry,
+        Challenge(bundle, given or latest, policy, str(model), objective=objective),
+        partial(evaluate_bundle, device=policy.device),
+    )
 
 
 def roll_back_direction(direction: str) -> Decision:
@@ -103,9 +110,11 @@ def split_off(section: str, settings: Settings) -> tuple[Settings, Settings]:
     return inside, {key: value for key, value in settings.items() if not key.startswith(prefix)}
 
 
-def _read_set(location: str, direction: Direction, settings: Settings) -> tuple[list[Pair], Settings]:
-    """The pairs, read as data.* says, and the remaining settings."""
+def _read_set(location: str, direction: Direction, settings: Settings) -> tuple[list[Row], Settings]:
+    """The rows, read as data.* says, and the remaining settings."""
+    from nmt_core.data.sources import HeldOutSet
+
     reading, others = split_off("data", settings)
-    encoding = DataConfig.parse({"train": location, **reading}, "data").encoding
+    config = DataConfig.parse({"train": location, "test": location, **reading}, "data")
     with tempfile.TemporaryDirectory() as cache:
-        return list(Corpus.locate(location, direction, Path(cache), encoding)), others
+        return HeldOutSet.locate(config, "test", direction, Path(cache)).rows(), others

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
-from nmt_core.config import DataConfig, Strings
+from nmt_core.config import HELD_OUT_SPLITS, DataConfig, Objective, Strings
 from nmt_core.data.downloads import is_url
-from nmt_core.data.prepared import SPLITS
 from nmt_core.data.text import normalise
 from nmt_core.schema import Section, Settings, flatten, read_yaml
 
@@ -32,17 +31,28 @@ class Promotion(Section):
     """What a model must show on the gate set to become the champion."""
 
     min_gain: float = Field(0.0, title="Minimum gain", ge=0)
-    """BLEU points by which it must beat the champion."""
+    """Points of the objective by which it must beat the champion."""
     significance: float = Field(0.05, title="Significance level", ge=0.002, le=1)
     """The largest accepted chance of promoting a model that is no better."""
     min_bleu: float = Field(0.0, title="BLEU floor", ge=0, le=100)
     """What a direction's first champion must score. It must also beat copying the source."""
     max_latency_ms: float | None = Field(None, title="Latency limit (ms)", gt=0)
-    """Median time to translate one sentence alone, on the machine that runs the sweep."""
+    """Median time to translate one sentence alone, on the serving device."""
+    serve_on: Literal["auto", "cpu", "cuda"] = Field("auto", title="Serving device")
+    """Models are scored and timed on this device of the sweep's machine. auto is the one they train on."""
     max_megabytes: float | None = Field(None, title="Size limit (MB)", gt=0)
     """Size of the model on disk."""
     dry_run: bool = Field(False, title="Dry run")
     """Decide and record, but leave the champion as it is."""
+
+    @property
+    def device(self) -> str | None:
+        return None if self.serve_on == "auto" else self.serve_on
+
+    @property
+    def limits(self) -> tuple[object, ...]:
+        """All that bears on which candidate challenges."""
+        return self.max_latency_ms, self.max_megabytes, self.serve_on
 
     def excess(self, latency_ms: float, megabytes: float) -> dict[str, float]:
         """How far over each limit a model is. Zero or less is within it."""
@@ -69,6 +79,7 @@ class SweepConfig(Section):
     budget: Budget = Budget()
     fixed: dict[str, Any] = Field(default_factory=dict)
     promotion: Promotion = Promotion()
+    objective: Objective = "bleu"
 
     @classmethod
     def read(cls, file: Path, settings: Settings) -> Self:
@@ -87,8 +98,11 @@ class SweepConfig(Section):
         return config
 
     def with_locations(self, change: Callable[[str], str]) -> Self:
-        given = {split: change(location) for split in SPLITS[1:] if (location := getattr(self.data, split))}
-        data = self.data.model_copy(update={"train": [*map(change, self.data.train)], **given})
+        given = {split: change(location) for split in HELD_OUT_SPLITS if (location := getattr(self.data, split))}
+        references = {split: [*map(change, locations)] for split, locations in self.data.references.items()}
+        data = self.data.model_copy(
+            update={"train": [*map(change, self.data.train)], "references": references, **given}
+        )
         return self.model_copy(update={"data": data})
 
 

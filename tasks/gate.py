@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from nmt_core.data.corpus import Pair
+from nmt_core.config import Objective
+from nmt_core.data.splits import Row
 from nmt_core.evaluation import Evaluation
-from nmt_core.metrics import Comparison, compare, score
+from nmt_core.metrics import NAMES, Comparison, compare, score
 from tasks.config import Promotion
 
 FEWEST_SENTENCES = 10  # resampling fewer says nothing about chance
@@ -22,31 +23,41 @@ class Evidence(BaseModel):
     megabytes: float
     bleu_signature: str
     champion_bleu: float | None = None
+    champion_chrf: float | None = None
+    copy_chrf: float | None = None
+    objective: Objective = "bleu"
     comparison: Comparison | None = None
+    """In the objective."""
+
+    def score(self, whose: str) -> float:
+        return getattr(self, f"{whose}_{self.objective}")
 
 
 def gather_evidence(
-    gate: Sequence[Pair],
+    gate: Sequence[Row],
     language: str,
     challenger: Evaluation,
     megabytes: float,
     champion: Evaluation | None,
     policy: Promotion,
+    objective: Objective = "bleu",
 ) -> Evidence:
-    sources, references = zip(*gate, strict=True)
+    copied = score([row[0] for row in gate], gate, language)
     evidence = Evidence(
         sentences=len(gate),
         challenger_bleu=challenger.bleu,
         challenger_chrf=challenger.chrf,
-        copy_bleu=score(sources, references, language).bleu,
+        copy_bleu=copied.bleu,
+        copy_chrf=copied.chrf,
+        objective=objective,
         latency_ms=challenger.latency_ms,
         megabytes=megabytes,
         bleu_signature=challenger.bleu_signature,
     )
     if champion:
-        evidence.champion_bleu = champion.bleu
+        evidence.champion_bleu, evidence.champion_chrf = champion.bleu, champion.chrf
         evidence.comparison = compare(
-            challenger.translations, champion.translations, references, language, policy.significance
+            challenger.translations, champion.translations, gate, language, policy.significance, objective
         )
     return evidence
 
@@ -54,17 +65,18 @@ def gather_evidence(
 def judge(evidence: Evidence, policy: Promotion) -> tuple[bool, str]:
     """Whether to promote, and why."""
     bleu, comparison = evidence.challenger_bleu, evidence.comparison
+    scored = f"{evidence.score('challenger'):.2f} {NAMES[evidence.objective]}"
     for limit, excess in policy.excess(evidence.latency_ms, evidence.megabytes).items():
         if excess > 0:
             return (False, f"{limit} is {getattr(evidence, limit):.1f}, over promotion.max_{limit} by {excess:.1f}")
     if comparison is None:
-        if bleu <= evidence.copy_bleu:
-            return (False, f"{bleu:.2f} BLEU is no better than copying the source ({evidence.copy_bleu:.2f})")
+        if evidence.score("challenger") <= evidence.score("copy"):
+            return False, f"{scored} is no better than copying the source ({evidence.score('copy'):.2f})"
         if bleu < policy.min_bleu:
             return False, f"{bleu:.2f} BLEU on the gate is under the floor of {policy.min_bleu:g}"
-        return True, f"first champion, with {bleu:.2f} BLEU on the gate"
+        return True, f"first champion, with {scored} on the gate"
 
-    result = f"{bleu:.2f} BLEU on the gate against the champion's {evidence.champion_bleu:.2f}"
+    result = f"{scored} on the gate against the champion's {evidence.score('champion'):.2f}"
     low, high = comparison.interval
     test = f"p = {comparison.p_value:.3f}, gain {low:+.2f} to {high:+.2f}"
     if comparison.gain <= 0:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nmt_core.bundle import Bundle
 from nmt_core.config import DecodeConfig, RunConfig
-from nmt_core.data.corpus import Pair
 from nmt_core.data.prepared import Prepared
+from nmt_core.data.splits import Row
 from nmt_core.evaluation import Evaluation, evaluate
 from nmt_core.files import remove
 from nmt_core.training.progress import Callback, Progress
@@ -39,5 +39,7 @@ class Jobs:
         remove(folder / "bundle")
         return trainer.progress, trainer.write_bundle(folder / "bundle")
 
-    def evaluate(self, bundles: Sequence[Bundle], decode: DecodeConfig, pairs: Sequence[Pair]) -> Evaluation:
-        return evaluate(Translator.of(bundles, decode, self._device), pairs)
+    def evaluate(
+        self, bundles: Sequence[Bundle], decode: DecodeConfig, rows: Sequence[Row], on_cpu: bool
+    ) -> Evaluation:
+        return evaluate(Translator.of(bundles, decode, "cpu" if on_cpu else self._device), rows)

@@ -17,6 +17,7 @@ def leaderboard(study: Study) -> list[dict[str, Any]]:
             {
                 "trial": trial.number,
                 "dev BLEU": round(result["dev_bleu"], 2),
+                "dev chrF": round(result["dev_chrf"], 2),
                 "architecture": config["model.architecture"],
                 "attention": config["model.attention"],
                 "width": config["model.width"],

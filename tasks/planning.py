@@ -1,14 +1,14 @@
 """What a sweep will do, worked out and checked before anything starts."""
 
-import glob
-import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import permutations
+from pathlib import Path
 
-from nmt_core.data.direction import LANGUAGE_CODE, Direction
+from nmt_core.data.corpus import Corpus, files_by_placeholder
+from nmt_core.data.direction import Direction
 from nmt_core.data.downloads import is_url
-from nmt_core.data.prepared import Sources
+from nmt_core.data.sources import Sources
 from nmt_core.errors import InputError
 from search_spaces.space import Spaces
 from tasks.config import SweepConfig
@@ -25,14 +25,31 @@ class Plan:
         """Refuses a faulty space, an unknown direction or a missing file."""
         spaces = Spaces.load(config.space, config.fixed)
         directions = [direction for written in config.directions for direction in _expand(written, config)]
-        return cls(spaces, {one: Sources.locate(config.data, one, workspace.cache) for one in directions})
+        plan = cls(spaces, {one: Sources.locate(config.data, one, workspace.cache) for one in directions})
+        plan._require_labelled_sides()
+        return plan
+
+    def _require_labelled_sides(self) -> None:
+        """Columns that are known only by their order can be right for one direction at most."""
+        readers: dict[Path, list[Corpus]] = {}
+        for corpus in (corpus for sources in self.sources.values() for corpus in sources.corpora):
+            if len(corpus.parts[0]) == 1:
+                readers.setdefault(corpus.parts[0][0].path, []).append(corpus)
+        for corpora in readers.values():
+            if len({corpus.direction for corpus in corpora}) > 1 and any(
+                corpus.is_read_by_position() for corpus in corpora
+            ):
+                raise InputError(
+                    f"{corpora[0].name} serves several directions, and does not say which language each side is in. "
+                    "Add a header of language codes, or set data.columns."
+                )
 
     def require_readable_data(self) -> None:
         """Refuse a sweep in which no direction could run. Otherwise a broken one fails alone, later."""
         refusals = []
         for sources in self.sources.values():
             try:
-                return sources.check()
+                return sources.require_readable()
             except InputError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
@@ -46,19 +63,16 @@ def _expand(written: str, config: SweepConfig) -> list[Direction]:
         raise InputError(f"directions: {written} needs local files to look in. List the directions instead.")
     matching = [direction for direction in _directions_found(corpus) if fnmatchcase(str(direction), written)]
     if not matching:
-        raise InputError(f"directions: {written} matches no files at {corpus}. Check the path and the pattern.")
+        raise InputError(
+            f"directions: {written} matches no files at {corpus}. It needs {{lang}} or {{pair}} in their names."
+        )
     return matching
 
 
 def _directions_found(corpus: str) -> list[Direction]:
-    shape = re.escape(corpus)
-    for name, pattern in (("lang", LANGUAGE_CODE), ("pair", f"{LANGUAGE_CODE}-{LANGUAGE_CODE}")):
-        placeholder = re.escape(f"{{{name}}}")
-        shape = shape.replace(placeholder, f"(?P<{name}>{pattern})", 1).replace(placeholder, f"(?P={name})")
-    paths = glob.glob(glob.escape(corpus).replace("{lang}", "*").replace("{pair}", "*"))  # noqa: PTH207
-    found = [match.groupdict() for path in paths if (match := re.fullmatch(shape, path))]
+    found = files_by_placeholder(corpus).values()
     if "{pair}" in corpus:
         groups = [set(fields["pair"].split("-")) for fields in found]
     else:
-        groups = [{fields["lang"] for fields in found if "lang" in fields}]
+        groups = [{fields["lang"].replace("-", "_") for fields in found if "lang" in fields}]
     return sorted({Direction(*pair) for languages in groups for pair in permutations(languages, 2)})

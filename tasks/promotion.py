@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nmt_core.bundle import Bundle
-from nmt_core.data.corpus import Pair
+from nmt_core.config import Objective
 from nmt_core.data.direction import Direction
-from nmt_core.data.prepared import read_pairs
+from nmt_core.data.splits import Row, read_rows
 from nmt_core.errors import InputError
 from nmt_core.evaluation import Evaluation
 from nmt_core.files import value_digest
@@ -17,13 +17,13 @@ from tasks.tracking import Record
 
 GATE_FILE = "gate.tsv"
 
-Evaluator = Callable[[Bundle, Sequence[Pair]], Evaluation]
+Evaluator = Callable[[Bundle, Sequence[Row]], Evaluation]
 
 
 @dataclass(frozen=True)
 class Challenge:
     bundle: Bundle
-    gate: Sequence[Pair]
+    gate: Sequence[Row]
     policy: Promotion
     model: str
     """What to call the challenger."""
@@ -31,6 +31,7 @@ class Challenge:
     gate_run: str | None = None
     sweep: str | None = None
     """Set when a sweep, not a person, makes the challenge."""
+    objective: Objective = "bleu"
 
 
 def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> Decision:
@@ -42,7 +43,7 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
     with registry.locked(direction):
         champion, history = registry.champion(direction), registry.history(direction)
         serving = champion.version if champion else None
-        contest = value_digest(bundle.digest, serving, challenge.gate, policy.flat())
+        contest = value_digest(bundle.digest, serving, challenge.gate, policy.flat(), challenge.objective)
         decision = Decision(
             direction=str(direction),
             action="rejected",
@@ -54,6 +55,7 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
             contest=contest,
             gate_run=challenge.gate_run,
             policy=policy,
+            objective=challenge.objective,
         )
         if champion and champion.tags.get("digest") == bundle.digest:
             crowning = [past for past in history if past.promoted and past.version == serving]
@@ -71,7 +73,7 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
         challenger = evaluate(bundle, challenge.gate)
         defender = evaluate(registry.bundle(champion), challenge.gate) if champion else None
         decision.evidence = gather_evidence(
-            challenge.gate, direction.target, challenger, bundle.megabytes, defender, policy
+            challenge.gate, direction.target, challenger, bundle.megabytes, defender, policy, challenge.objective
         )
         wins, decision.reason = judge(decision.evidence, policy)
         if wins and policy.dry_run:
@@ -99,13 +101,13 @@ def roll_back(registry: Registry, direction: Direction) -> Decision:
         )
 
 
-def latest_gate(registry: Registry, direction: Direction) -> tuple[list[Pair], Promotion]:
-    """The gate set and policy of the last sweep that challenged this direction. Empty if none has."""
+def latest_gate(registry: Registry, direction: Direction) -> tuple[list[Row], Promotion, Objective]:
+    """The gate set, policy and objective of the last sweep that challenged this direction. Empty if none has."""
     for past in reversed(registry.history(direction)):
         if past.gate_run and past.policy:
-            gate = read_pairs(registry.tracking.record(past.gate_run).folder / GATE_FILE)
-            return list(gate), past.policy.model_copy(update={"dry_run": False})
-    return [], Promotion()
+            gate = read_rows(registry.tracking.record(past.gate_run).folder / GATE_FILE)
+            return list(gate), past.policy.model_copy(update={"dry_run": False}), past.objective
+    return [], Promotion(), "bleu"
 
 
 def _rolled_back_as(registry: Registry, bundle: Bundle, history: list[Decision]) -> int | None:

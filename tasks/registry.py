@@ -15,6 +15,7 @@ from mlflow.exceptions import MlflowException
 from pydantic import BaseModel, Field
 
 from nmt_core.bundle import Bundle
+from nmt_core.config import Objective
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
 from nmt_core.schema import flatten
@@ -43,6 +44,7 @@ class Decision(BaseModel):
     gate_run: str | None = None
     """The MLflow run that holds the gate set."""
     policy: Promotion | None = None
+    objective: Objective = "bleu"
     evidence: Evidence | None = None
 
     @property
@@ -89,10 +91,16 @@ class Registry:
             "Run a sweep for it, or set NMTSWEEP_HOME."
         )
 
+    def _aliased(self) -> dict[str, int]:
+        """The champion's version, by the name of each model that has one."""
+        models = pages(self._client.search_registered_models, filter_string=f"name LIKE '{_PREFIX}%'", max_results=1000)
+        return {model.name: int(model.aliases[ALIAS]) for model in models if ALIAS in model.aliases}
+
+    def served(self) -> list[Direction]:
+        return [Direction.parse(name.removeprefix(_PREFIX)) for name in self._aliased()]
+
     def champions(self) -> dict[str, Champion]:
-        ours = f"name LIKE '{_PREFIX}%'"
-        models = pages(self._client.search_registered_models, filter_string=ours, max_results=1000)
-        serving = {(model.name, int(model.aliases[ALIAS])) for model in models if ALIAS in model.aliases}
+        serving = self._aliased().items()
         return {
             version.name.removeprefix(_PREFIX): _as_champion(version)
             for version in sorted(self.versions(), key=lambda version: version.name)

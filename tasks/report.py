@@ -8,6 +8,7 @@ from optuna import Study
 from optuna.visualization import plot_intermediate_values, plot_optimization_history, plot_param_importances
 
 from nmt_core.errors import InputError
+from nmt_core.metrics import NAMES
 from nmt_core.schema import suggestion
 from tasks.leaderboard import leaderboard
 from tasks.results import SweepResult
@@ -47,25 +48,26 @@ def _render(workspace: Workspace, result: SweepResult) -> str:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     return environment.get_template("report.html.jinja").render(
         result=result,
+        names=NAMES,
         plotly=get_plotlyjs(),
-        plots={direction: list(_plots(study)) for direction, study in studies.items()},
+        plots={direction: list(_plots(study, NAMES[result.objective])) for direction, study in studies.items()},
         leaders={direction: leaderboard(study) for direction, study in studies.items()},
     )
 
 
-def _plots(study: Study) -> Iterator[str]:
+def _plots(study: Study, metric: str) -> Iterator[str]:
     import plotly.graph_objects as go
 
     finished = best_first(study)
-    figures = {"Progress over trials": plot_optimization_history(study, target_name="Dev BLEU")}
+    figures = {"Progress over trials": plot_optimization_history(study, target_name=f"Dev {metric}")}
     shared = set.intersection(*(set(trial.params) for trial in finished))
     if len(finished) >= _FEWEST_TRIALS_FOR_IMPORTANCE and shared and finished[0].value != finished[-1].value:
         figures["Parameter importance"] = plot_param_importances(study, params=sorted(shared))
     curves = figures["Learning curves"] = plot_intermediate_values(study)
     curves.data = curves.data[-_MOST_CURVES:]
-    curves.update_layout(xaxis_title="Share of the run (%)", yaxis_title="Greedy BLEU on a dev sample")
+    curves.update_layout(xaxis_title="Share of the run (%)", yaxis_title=f"Greedy {metric} on a dev sample")
 
-    speed = figures["BLEU against speed"] = go.Figure()
+    speed = figures[f"{metric} against speed"] = go.Figure()
     for architecture in sorted({trial.user_attrs["config"]["model.architecture"] for trial in finished}):
         own = [trial for trial in finished if trial.user_attrs["config"]["model.architecture"] == architecture]
         speed.add_scatter(
@@ -76,7 +78,7 @@ def _plots(study: Study) -> Iterator[str]:
             marker_size=10,
             name=architecture,
         )
-    speed.update_layout(xaxis_title="Sentences a second", yaxis_title="Dev BLEU", showlegend=True)
+    speed.update_layout(xaxis_title="Sentences a second", yaxis_title=f"Dev {metric}", showlegend=True)
     for title, figure in figures.items():
         figure.update_layout(title=title, template="plotly_white", height=340, margin={"t": 50, "b": 40})
         yield figure.to_html(full_html=False, include_plotlyjs=False, config={"displaylogo": False})

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from nmt_core.config import Objective
 from nmt_core.metrics import Comparison
 
 
@@ -33,9 +34,13 @@ class Findings(BaseModel):
     ensemble_size: int
     dev_bleu: float
     test_bleu: float | None
+    dev_chrf: float | None = None
+    test_chrf: float | None = None
+    objective: Objective = "bleu"
     compared_on: Literal["test", "gate"]
     default_bleu: float | None = None
     tuning_gain: Comparison | None = None
+    """In the objective."""
     differs_from: str | None = None
     differences: list[Difference] = []
 
@@ -44,6 +49,8 @@ class DirectionResult(BaseModel):
     trials: Counts = Counts()
     dev_bleu: float | None = None
     test_bleu: float | None = None
+    dev_chrf: float | None = None
+    test_chrf: float | None = None
     promoted: bool = False
     """Whether this sweep's best model is the champion."""
     reason: str
@@ -56,6 +63,7 @@ class DirectionResult(BaseModel):
 
 class SweepResult(BaseModel):
     name: str
+    objective: Objective = "bleu"
     directions: dict[str, DirectionResult]
 
     @property

@@ -31,7 +31,7 @@ from tasks.workspace import Workspace
 T = TypeVar("T")
 MODEL = "model"
 DEFAULT_PORT = 5000
-_CORE_REQUIREMENTS = ("mlflow", "torch", "sentencepiece", "safetensors", "pydantic")
+_CORE_REQUIREMENTS = ("mlflow", "torch", "numba", "sentencepiece", "sentencex", "regex", "safetensors", "pydantic")
 _LOCKED_ATTEMPTS = 6  # MLflow itself waits 20 s for each
 
 

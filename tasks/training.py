@@ -43,15 +43,15 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
     record.log(params=config.flat(), tags={"trial": trial.number, "role": attributes.get("role", "sampled")})
     campaign.log_dataset(record)
     watcher = _Watcher(campaign, trial, record, is_new)
-    state, bleu, result = TrialState.PRUNED, None, {}
+    state, score, result = TrialState.PRUNED, None, {}
     try:
         progress, bundle = campaign.lanes.run("train", campaign.prepared, config, folder, on_report=watcher)
         record.log(_speed_figures(campaign, progress))
         summary = f"pruned at {progress.fraction:.0%}"
         if bundle:
             result = _finish(campaign, record, bundle)
-            state, bleu = TrialState.COMPLETE, result["dev_bleu"]
-            summary = f"{bleu:.2f} dev BLEU"
+            state, score = TrialState.COMPLETE, result[f"dev_{campaign.config.objective}"]
+            summary = campaign.describe(score)
     except InterruptedJobError:
         return Cancelled(message="The trial resumes when the sweep does.")
     except JobError as error:
@@ -68,7 +68,7 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
     spent = {"run_id": record.id, "seconds": seconds, "budget_seconds": seconds / campaign.trials_at_once}
     for key, value in {**spent, "result": result}.items():
         trial.set_user_attr(key, value)
-    campaign.study.tell(trial, bleu, state)
+    campaign.study.tell(trial, score, state)
     remove(folder)
     say(f"{name}: {summary} ({_describe(config)}; {seconds:.0f} s)")
     if state == TrialState.FAIL:
@@ -99,7 +99,7 @@ def log_dev_result(campaign: Campaign, record: Record, dev: Evaluation, megabyte
     record.log(figures)
     samples = islice(zip(campaign.prepared.pairs("dev"), dev.translations, strict=True), _SAMPLE_TRANSLATIONS)
     record.log_table("samples.json", ["source", "reference", "translation"], [[*pair, line] for pair, line in samples])
-    return {"dev_bleu": dev.bleu, **figures}
+    return {"dev_bleu": dev.bleu, "dev_chrf": dev.chrf, **figures}
 
 
 def _speed_figures(campaign: Campaign, progress: Progress) -> dict[str, float]:
@@ -137,12 +137,12 @@ class _Watcher:
         self._first = False
         self._campaign.running[self._trial.number] = progress.fraction
         for validation in progress.validations[self._logged :]:
-            curves = validation.model_dump(exclude={"percent", "updates"})
+            curves = validation.model_dump(exclude={"percent", "updates"}, exclude_none=True)
             self._record.log({f"curve/{key}": value for key, value in curves.items()}, step=validation.updates)
         self._logged = max(self._logged, len(progress.validations))
         news = progress.validations[self._reported :]
         self._reported += len(news)
         for validation in news:
-            self._trial.report(validation.dev_bleu, validation.percent)
+            self._trial.report(validation.score, validation.percent)
         is_yardstick = self._trial.user_attrs.get("role") == DEFAULT_ROLE  # the gain is measured against it
         return is_yardstick or not (news and self._trial.should_prune())

@@ -9,7 +9,8 @@ from hypothesis import settings
 import tasks  # noqa: F401 (telemetry goes off before any test imports Prefect or MLflow)
 from nmt_core.config import DataConfig, RunConfig
 from nmt_core.data.direction import Direction
-from nmt_core.data.prepared import Sources, prepare
+from nmt_core.data.preparation import prepare
+from nmt_core.data.sources import Sources
 from nmt_core.training.trainer import Trainer
 from nmtsweep.demo_corpus import write_corpus
 from tests.helpers import SMALL

@@ -1,13 +1,18 @@
 """Small models and corpora for tests."""
 
 import numpy as np
+import pytest
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
-from nmt_core.config import RunConfig
+from nmt_core.config import DecodeConfig, RunConfig
 from nmt_core.data.encoded import EncodedPairs
 from nmt_core.data.tokenizer import EOS
 from nmt_core.models import build_model
+from nmt_core.search.base import Request
+from nmt_core.search.strategies import search
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 SMALL = {
     "tokenizer.vocabulary_size": 640,
     "model.width": 32,
@@ -43,6 +48,19 @@ def random_model(variant, vocabulary=20, seed=0):
 def random_sentences(count, vocabulary=20, longest=9, seed=0):
     random = np.random.default_rng(seed)
     return [[*random.integers(EOS + 1, vocabulary, random.integers(1, longest)).tolist(), EOS] for _ in range(count)]
+
+
+def padded(sentences):
+    return pad_sequence([torch.tensor(sentence) for sentence in sentences], batch_first=True)
+
+
+def request_for(sources, limit=None, **more):
+    limits = [limit or DecodeConfig().length_limit(len(source)) for source in sources]
+    return Request(padded(sources), torch.tensor(limits)[:, None], max(limits), **more)
+
+
+def best_tokens(decoder, sources, limit=None, **settings):
+    return [ranked[0].tokens for ranked in search(decoder, request_for(sources, limit), DecodeConfig(**settings))]
 
 
 def encoded(sources, targets):

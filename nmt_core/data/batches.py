@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -42,18 +43,26 @@ class Batch(NamedTuple):
 class Batches:
     def __init__(self, pairs: EncodedPairs, batch_tokens: int, packed: bool, seed: int = 0) -> None:
         self._pairs, self._starts, self._seed = pairs, pairs.starts(), seed
-        self._shelves = lay_out(pairs.lengths, packed)
-        self._counts = [math.ceil(len(shelf) / max(1, batch_tokens // shelf.widths[1])) for shelf in self._shelves]
-        self.per_epoch = sum(self._counts)
-        self.mean_tokens = int(pairs.lengths[:, 1].sum()) / self.per_epoch
+        self._shelves: list[tuple[Shelf, int, int]] = []
+        """Each with the rows and the batches that an epoch takes from it."""
+        start, tokens = 0, 0.0
+        for size, weight in pairs.parts or [(len(pairs), 1)]:
+            lengths = pairs.lengths[start : start + size]
+            for shelf in lay_out(lengths, packed) if size else ():
+                rows = math.ceil(weight * len(shelf))
+                batches = math.ceil(rows / max(1, batch_tokens // shelf.widths[1]))
+                self._shelves.append((replace(shelf, members=shelf.members + start), rows, batches))
+            start, tokens = start + size, tokens + weight * int(lengths[:, 1].sum())
+        self.per_epoch = sum(batches for _, _, batches in self._shelves)
+        self.mean_tokens = tokens / self.per_epoch
 
     def epoch(self, number: int = 0, skip: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
-        """Every pair once, as arguments for `Batch.of`."""
+        """Every pair as often as its weight says, as arguments for `Batch.of`."""
         random = np.random.default_rng([self._seed, number])
         plan = [
-            (shelf, rows, math.ceil(len(shelf) / batches))
-            for shelf, batches in zip(self._shelves, self._counts, strict=True)
-            for rows in np.array_split(random.permutation(len(shelf)), batches)
+            (shelf, rows, math.ceil(count / batches))
+            for shelf, count, batches in self._shelves
+            for rows in np.array_split(np.resize(random.permutation(len(shelf)), count), batches)
         ]
         for index in random.permutation(len(plan))[skip:]:
             yield self._gather(*plan[index])

@@ -1,6 +1,7 @@
-"""Training pairs as memory-mapped token ids, cached beside the prepared text and shared by all trials."""
+"""Pairs as token ids. A corpus's are memory-mapped, and shared by all trials."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -9,14 +10,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nmt_core.config import MAX_TOKENS, TokenizerConfig
-from nmt_core.data.corpus import Pair
-from nmt_core.data.prepared import Prepared
+from nmt_core.config import MAX_TOKENS
+from nmt_core.data.splits import Pair
 from nmt_core.data.tokenizer import Tokenizer
 from nmt_core.errors import InputError
-from nmt_core.files import cached_folder, value_digest
 
-_TOKENIZER_SAMPLE_CHARACTERS = 50_000_000
+_TOKENS, _LENGTHS, _PARTS = "tokens.i32", "lengths.i32", "parts.json"
 _PAIRS_AT_ONCE = 20_000
 
 
@@ -26,6 +25,8 @@ class EncodedPairs:
     """Each pair's source and then its target, end to end."""
     lengths: NDArray[np.int32]
     """[pairs, 2]"""
+    parts: Sequence[tuple[int, float]] = ()
+    """How many pairs in a row have each weight. With none, all count once."""
 
     @classmethod
     def of(cls, pairs: Iterable[Pair], tokenizer: Tokenizer) -> Self:
@@ -35,34 +36,33 @@ class EncodedPairs:
         lengths = np.fromiter(map(len, kept), np.int32).reshape(-1, 2)
         return cls(np.fromiter(chain.from_iterable(kept), np.int32), lengths)
 
+    @classmethod
+    def write(
+        cls, folder: Path, pairs: Iterator[Pair], parts: Sequence[tuple[int, float]], tokenizer: Tokenizer
+    ) -> Self:
+        kept = []
+        with (folder / _TOKENS).open("wb") as tokens, (folder / _LENGTHS).open("wb") as lengths:
+            for size, weight in parts:
+                own, count = islice(pairs, size), 0
+                while chunk := list(islice(own, _PAIRS_AT_ONCE)):
+                    encoded = cls.of(chunk, tokenizer)
+                    tokens.write(encoded.tokens.tobytes())
+                    lengths.write(encoded.lengths.tobytes())
+                    count += len(encoded)
+                kept.append((count, weight))
+            if not lengths.tell():
+                raise InputError(f"every training pair has over {MAX_TOKENS} tokens. Put a sentence on each line.")
+        (folder / _PARTS).write_text(json.dumps(kept))
+        return cls.open(folder)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        tokens, lengths = (np.asarray(np.memmap(folder / name, np.int32, "r")) for name in (_TOKENS, _LENGTHS))
+        return cls(tokens, lengths.reshape(-1, 2), json.loads((folder / _PARTS).read_text()))
+
     def __len__(self) -> int:
         return len(self.lengths)
 
     def starts(self) -> NDArray[np.int64]:
         """[pairs, 2] where each sentence begins in `tokens`."""
         return self.lengths.cumsum(dtype=np.int64).reshape(-1, 2) - self.lengths
-
-
-def encode(prepared: Prepared, config: TokenizerConfig) -> tuple[Tokenizer, EncodedPairs]:
-    key = f"tokens-{value_digest(config.flat())}"
-    folder = cached_folder(prepared.folder / key, lambda new: _fill(new, prepared, config))
-    tokens, lengths = (np.memmap(folder / name, np.int32, "r") for name in ("tokens.i32", "lengths.i32"))
-    return Tokenizer((folder / "tokenizer.model").read_bytes()), EncodedPairs(tokens, lengths.reshape(-1, 2))
-
-
-def _fill(folder: Path, prepared: Prepared, config: TokenizerConfig) -> None:
-    stride = 1 + prepared.summary.characters // _TOKENIZER_SAMPLE_CHARACTERS
-    sample = list(chain.from_iterable(islice(prepared.pairs("train"), 0, None, stride)))
-    tokenizer = Tokenizer.train(sample, config.vocabulary_size)
-    (folder / "tokenizer.model").write_bytes(tokenizer.model)
-    with (folder / "tokens.i32").open("wb") as tokens, (folder / "lengths.i32").open("wb") as lengths:
-        for chunk in _chunks(prepared.pairs("train")):
-            encoded = EncodedPairs.of(chunk, tokenizer)
-            tokens.write(encoded.tokens.tobytes())
-            lengths.write(encoded.lengths.tobytes())
-        if not lengths.tell():
-            raise InputError(f"every training pair has over {MAX_TOKENS} tokens. Put a sentence on each line.")
-
-
-def _chunks(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
-    return iter(lambda: list(islice(pairs, _PAIRS_AT_ONCE)), [])

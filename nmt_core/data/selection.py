@@ -5,21 +5,24 @@ two sides alike, so a direction and its reverse make the same choices.
 """
 
 from array import array
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from nmt_core.config import DataConfig
-from nmt_core.data.corpus import Pair
 from nmt_core.data.direction import Direction
+from nmt_core.data.identification import foreign_language
+from nmt_core.data.splits import Pair
 from nmt_core.data.text import fingerprint
 
 HELD_OUT_SHARE = 0.025
 LARGEST_HELD_OUT_SHARE = 0.1
 SMALLEST_HELD_OUT_SET = 50
+_SHORTEST_COPY = 12  # characters; a name or a number is rightly copied
 _RATIO_SLACK = 10  # characters added to both sides, since ratios of short sentences mean little
 
 
@@ -32,36 +35,81 @@ class Fate(IntEnum):
     LENGTH_RATIO = 5
     DUPLICATE = 6
     IN_HELD_OUT_SET = 7
+    COPY_OF_SOURCE = 8
+    WRONG_LANGUAGE = 9
+    SWAPPED_SIDES = 10
 
 
+KEPT = Fate.TRAIN, Fate.DEV, Fate.GATE
 LARGEST_HELD_OUT_SETS = {Fate.DEV: 1000, Fate.GATE: 2000}
 
 
+class Features(NamedTuple):
+    lengths: NDArray[np.uint32]
+    """[pairs, 2] in characters."""
+    fingerprints: NDArray[np.uint64]
+    """[pairs, 2]"""
+    exact: NDArray[np.uint64]
+    """A hash of both sides as they are."""
+    faults: NDArray[np.uint8]
+    """The Fate that a pair's languages give it."""
+
+    @classmethod
+    def of(cls, pairs: Iterable[Pair], languages: tuple[str | None, str | None]) -> "Features":
+        """A side is identified only if its language is given."""
+        lengths, fingerprints, exact, faults = array("I"), array("Q"), array("Q"), bytearray()
+        first, second = languages
+        for source, target in pairs:
+            lengths.extend((len(source), len(target)))
+            fingerprints.extend((fingerprint(source), fingerprint(target)))
+            exact.append(xxhash.xxh3_64_intdigest(f"{source}\n{target}".encode()))
+            found = first and foreign_language(source, first), second and foreign_language(target, second)
+            faults.append(
+                0 if not any(found) else Fate.SWAPPED_SIDES if found == (second, first) else Fate.WRONG_LANGUAGE
+            )
+        return cls(
+            np.asarray(lengths).reshape(-1, 2),
+            np.asarray(fingerprints).reshape(-1, 2),
+            np.asarray(exact),
+            np.asarray(faults),
+        )
+
+    @property
+    def is_copy(self) -> NDArray[np.bool]:
+        return (self.fingerprints[:, 0] == self.fingerprints[:, 1]) & (self.lengths[:, 0] >= _SHORTEST_COPY)
+
+
 def decide_fates(
-    pairs: Iterable[Pair],
+    features: Features,
     direction: Direction,
     config: DataConfig,
-    unseen: Collection[Pair],
+    unseen: Iterable[Sequence[str]],
     hold_out: Collection[Fate],
 ) -> NDArray[np.uint8]:
-    """One Fate for each pair. `unseen` is the sets the user gave; `hold_out` names those to be made."""
-    features = _features(pairs)
-    lengths, fingerprints, exact = features[:, :2].astype(np.int64), features[:, 2:4], features[:, 4]
-    fates = np.full(len(features), Fate.TRAIN, np.uint8)
+    """One Fate for each pair. `unseen` is the rows of the sets the user gave; `hold_out` names those to be made."""
+    lengths, fingerprints, exact, faults = features
+    fates = np.full(len(lengths), Fate.TRAIN, np.uint8)
 
     def mark(chosen: NDArray[np.bool] | np.bool, fate: Fate) -> None:
         fates[chosen & (fates == Fate.TRAIN)] = fate
 
     mark(lengths.min(axis=1) == 0, Fate.EMPTY_SIDE)
     mark(lengths.max(axis=1) > config.max_characters, Fate.TOO_LONG)
+    if np.mean(features.is_copy) < 0.5:  # or else copying is the task, as between two spellings of a language
+        mark(features.is_copy, Fate.COPY_OF_SOURCE)
+    for fate in (Fate.SWAPPED_SIDES, Fate.WRONG_LANGUAGE):
+        mark(faults == fate, fate)
     if Fate.TRAIN in fates:
-        ratios = np.log(lengths[:, 0] + _RATIO_SLACK) - np.log(lengths[:, 1] + _RATIO_SLACK)
+        typical = np.median(lengths[fates == Fate.TRAIN], axis=0)
+        slack = _RATIO_SLACK * np.sqrt(typical / typical[::-1])  # less for a script that needs fewer characters
+        ratios = np.log(lengths[:, 0] + slack[0]) - np.log(lengths[:, 1] + slack[1])
         usual = np.median(ratios[fates == Fate.TRAIN])
         mark(np.abs(ratios - usual) > np.log(config.max_ratio), Fate.LENGTH_RATIO)
     repeated = np.ones(len(fates), bool)
     repeated[np.unique(exact, return_index=True)[1]] = False
     mark(repeated, Fate.DUPLICATE)
-    mark(np.isin(fingerprints, _features(unseen)[:, 2:4]).any(axis=1), Fate.IN_HELD_OUT_SET)
+    given = np.array([fingerprint(text) for row in unseen for text in row], np.uint64)
+    mark(_any_among(fingerprints, given), Fate.IN_HELD_OUT_SET)
 
     keys = fingerprints[:, direction.index(_anchor_language(direction))]
     # dev takes the lowest hashes and gate the highest, so neither ever crosses into the other.
@@ -69,7 +117,7 @@ def decide_fates(
         if fate in hold_out and Fate.TRAIN in fates:
             mark(ranks <= _threshold(ranks[fates == Fate.TRAIN]), fate)
     held_out = np.isin(fates, list(hold_out))
-    mark(np.isin(fingerprints, fingerprints[held_out]).any(axis=1), Fate.IN_HELD_OUT_SET)
+    mark(_any_among(fingerprints, fingerprints[held_out]), Fate.IN_HELD_OUT_SET)
     for fate in hold_out:  # what a large corpus holds out beyond these sizes stays out of training too
         members = np.flatnonzero(fates == fate)
         ranked = members[np.argsort(keys[members], kind="stable")]
@@ -77,13 +125,12 @@ def decide_fates(
     return fates
 
 
-def _features(pairs: Iterable[Pair]) -> NDArray[np.uint64]:
-    """For each pair: both lengths, both fingerprints, and a hash of the exact text."""
-    numbers = array("Q")
-    for source, target in pairs:
-        exact = xxhash.xxh3_64_intdigest(f"{source}\n{target}".encode())
-        numbers.extend((len(source), len(target), fingerprint(source), fingerprint(target), exact))
-    return np.frombuffer(numbers, np.uint64).reshape(-1, 5)
+def _any_among(rows: NDArray[np.uint64], values: NDArray[np.uint64]) -> NDArray[np.bool]:
+    """np.isin would sort the whole corpus, in several copies."""
+    ordered = np.sort(values, axis=None)
+    if not len(ordered):
+        return np.zeros(len(rows), bool)
+    return (ordered.take(ordered.searchsorted(rows), mode="clip") == rows).any(axis=1)
 
 
 def _anchor_language(direction: Direction) -> str:

@@ -1,13 +1,12 @@
 """The ways a Transformer layer looks along its own sentence: attention, or a cheaper running summary."""
 
-import math
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from nmt_core.models.attention import attend, merge_heads, split_heads
+from nmt_core.models.attention import attend, attend_fused, split_heads
 from nmt_core.search.decoder import SearchShape, State
 
 
@@ -17,6 +16,8 @@ class Place(NamedTuple):
     positions: Tensor
     bias: Tensor
     """[B, 1, T, T] over the row, or [B, 1, K, slots] over the cache: zero where a token may look."""
+    slots: slice | None = None
+    """Where a decoder step writes in the cache."""
 
 
 class History(nn.Module):
@@ -31,39 +32,43 @@ class History(nn.Module):
     def new_state(self, shape: SearchShape, like: Tensor) -> State:
         return State(carried=[like.new_zeros(shape.sentences, shape.beam, like.shape[-1])])
 
+    def entry(self) -> nn.Module | None:
+        """The linear layer that alone reads the inputs, if one does."""
+        return None
+
 
 class SelfAttention(History):
     """Vaswani et al. (2017)."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.scale = heads, 1 / math.sqrt(width // heads)
+        self.heads, self.attend = heads, attend
         self.query_key_value = nn.Linear(width, 3 * width, bias=False)
         self.output = nn.Linear(width, width, bias=False)
 
-    def _project(self, inputs: Tensor) -> Tensor:
-        """[3, B, H, T, D / H]"""
-        return self.query_key_value(inputs).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+    def entry(self) -> nn.Module:
+        return self.query_key_value
+
+    def _project(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries [B, T, D], and keys and values [B, H, T, D / H]."""
+        queries, keys, values = self.query_key_value(inputs).view(*inputs.shape[:2], 3, self.heads, -1).unbind(2)
+        return queries.flatten(2), keys.transpose(1, 2), values.transpose(1, 2)
+
+    def _consult(self, *arguments: Tensor) -> Tensor:
+        # In bfloat16 the CPU's fused kernel is an eighth as fast as plain products.
+        return self.output(attend_fused(*arguments) if arguments[0].is_cuda else self.attend(*arguments)[0])
 
     def forward(self, inputs: Tensor, place: Place) -> Tensor:
-        queries, keys, values = self._project(inputs).contiguous()
-        return self.output(merge_heads(attend(queries * self.scale, keys, values, place.bias)))
+        return self._consult(*self._project(inputs), place.bias)
 
     def new_state(self, shape: SearchShape, like: Tensor) -> State:
-        slots = like.new_zeros(shape.sentences, shape.steps * shape.beam, like.shape[-1])
-        return State(cache=[split_heads(slots, self.heads).contiguous() for _ in ("keys", "values")])
+        size = shape.sentences, shape.steps * shape.beam, like.shape[-1]
+        return State(cache=[split_heads(like.new_empty(size), self.heads) for _ in ("keys", "values")])
 
     def step(self, inputs: Tensor, place: Place, state: State) -> Tensor:
-        queries, *latest = self._project(inputs)
-        slots = cache_slots(place.positions)[:, None, :, None].expand_as(queries)
-        keys, values = (cache.scatter_(2, slots, new) for cache, new in zip(state.cache, latest, strict=True))
-        return self.output(merge_heads(attend(queries * self.scale, keys, values, place.bias)))
-
-
-def cache_slots(positions: Tensor) -> Tensor:
-    """[B, K] where each beam writes at this step. Slots are never moved when the beam is reordered."""
-    beam = positions.shape[1]
-    return positions * beam + torch.arange(beam, device=positions.device)
+        keys, values = state.cache
+        queries, keys[:, :, place.slots], values[:, :, place.slots] = self._project(inputs)
+        return self._consult(queries, keys, values, place.bias)
 
 
 class AverageAttention(History):
@@ -99,6 +104,9 @@ class Ssru(History):
         super().__init__()
         self.forget_and_value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(width, width, bias=False)
+
+    def entry(self) -> nn.Module:
+        return self.forget_and_value
 
     def _terms(self, inputs: Tensor, place: Place) -> tuple[Tensor, Tensor]:
         forget, value = self.forget_and_value(inputs).chunk(2, dim=-1)

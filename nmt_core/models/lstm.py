@@ -11,8 +11,8 @@ from nmt_core.config import LstmConfig
 from nmt_core.data.batches import Batch
 from nmt_core.data.tokenizer import PAD
 from nmt_core.models.attention import SOURCE_ATTENTIONS, attention_bias
-from nmt_core.models.base import Block, Model
-from nmt_core.models.dropout import Dropout, Masks, masked
+from nmt_core.models.base import Block, Model, thinned
+from nmt_core.models.dropout import Dropout, Masks, add_masked, masked
 from nmt_core.search.decoder import Memory, SearchShape, State
 
 
@@ -24,13 +24,17 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     return output * cell.tanh(), cell
 
 
+class _Recurrent(nn.Linear):
+    """Only its weight is used, stacked with the other direction's. Quantisation leaves such a subclass alone."""
+
+
 class BidirectionalLayer(Block):
     compiles = False  # its loop would be unrolled
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.inputs = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(2))
-        self.recurrent = nn.ModuleList(nn.Linear(width // 2, 2 * width, bias=False) for _ in range(2))
+        self.recurrent = nn.ModuleList(_Recurrent(width // 2, 2 * width, bias=False) for _ in range(2))
 
     def forward(self, states: Tensor, mirror: Tensor) -> Tensor:
         """`mirror` [S * B] reorders the time-major states [S, B, D] to reverse each sentence in place."""
@@ -65,14 +69,14 @@ class DecoderStep(Block):
         self.combine = nn.Linear(2 * width, width, bias=False)
 
     def forward(
-        self, token_gates: Tensor, source: list[Tensor], state: list[Tensor], masks: Masks
+        self, token_gates: Tensor, source: list[Tensor], state: list[Tensor], masks: Masks, kept: Masks
     ) -> tuple[list[Tensor], Tensor]:
         below, advanced = state[0], []
         for depth, layer in enumerate(self.layers):
             hidden, cell = state[1 + 2 * depth : 3 + 2 * depth]
             gates = layer(torch.cat([masked(below, masks[depth]) if depth else below, hidden], dim=-1))
             hidden, cell = lstm_cell(gates if depth else gates + token_gates, cell)
-            below = below + hidden if depth else hidden
+            below = add_masked(below, hidden, kept[depth]) if depth else hidden
             advanced += [hidden, cell]
         context, weights = self.attention(below, *source)
         return [masked(self.combine(torch.cat([context, below], dim=-1)).tanh(), masks[0]), *advanced], weights
@@ -82,7 +86,7 @@ class Lstm(Model):
     packs_sentences = False
 
     def __init__(self, config: LstmConfig, vocabulary_size: int) -> None:
-        super().__init__(config.width, vocabulary_size)
+        super().__init__(config, vocabulary_size)
         width, self._depth = config.width, config.decoder_layers
         self.encoder = nn.ModuleList(BidirectionalLayer(width) for _ in range(config.encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
@@ -91,6 +95,11 @@ class Lstm(Model):
         self.decoder = DecoderStep(config)
         self.decoder_norm = nn.LayerNorm(width)
 
+    def drop_layers(self, encoder: float, decoder: float) -> None:
+        self.encoder = nn.ModuleList(thinned(list(self.encoder), encoder))
+        self.decoder.layers = nn.ModuleList(thinned(list(self.decoder.layers), decoder))
+        self._depth = len(self.decoder.layers)
+
     def _encode(self, source: Tensor, dropout: Dropout) -> Memory:
         present = source != PAD
         lengths = present.sum(1)
@@ -98,8 +107,8 @@ class Lstm(Model):
         times = times.unsqueeze(1)
         mirror = (torch.where(times < lengths, lengths - 1 - times, times) * len(rows) + rows).flatten()
         states = self.embed(source.T)
-        for layer in self.encoder:
-            states = states + layer(dropout(states), mirror)
+        for depth, layer in enumerate(self.encoder):
+            states = add_masked(states, layer(dropout(states), mirror), dropout.gate(depth))
         encoded = dropout(self.encoder_norm(states.transpose(0, 1)))
         mean = (encoded * present.unsqueeze(-1)).sum(1, keepdim=True) / lengths.clamp(min=1)[:, None, None]
         bias = attention_bias(present.unsqueeze(1), encoded.dtype)
@@ -115,17 +124,25 @@ class Lstm(Model):
     def forward(self, batch: Batch, dropout: Dropout) -> Tensor:
         memory = self._encode(batch.source.tokens, dropout)
         state, outputs = self._first_state(memory, beam=1), []
+        kept = [dropout.gate(depth) for depth in range(self._depth)]
         for gates in self.token_gates(dropout(self.embed(batch.decoder_inputs().T))).unsqueeze(2):
-            state, _ = self.decoder(gates, memory.tensors[1:], state, dropout.masks(self._depth, state[0]))
+            state, _ = self.decoder(gates, memory.tensors[1:], state, dropout.masks(self._depth, state[0]), kept)
             outputs.append(state[0])
         return self.decoder_norm(torch.cat(outputs, dim=1))
 
     def new_state(self, memory: Memory, shape: SearchShape) -> State:
-        return State(carried=[tensor.clone() for tensor in self._first_state(memory, shape.beam)])
+        return State(
+            carried=[
+                tensor.clone(memory_format=torch.contiguous_format) for tensor in self._first_state(memory, shape.beam)
+            ]
+        )
 
-    def step(self, tokens: Tensor, positions: Tensor, memory: Memory, state: State) -> tuple[Tensor, Tensor]:
+    def step(
+        self, tokens: Tensor, positions: Tensor, slots: slice, memory: Memory, state: State
+    ) -> tuple[Tensor, Tensor]:
         gates = self.token_gates(self.embed(tokens))
-        advanced, weights = self.decoder(gates, memory.tensors[1:], state.carried, [None] * self._depth)
+        unmasked: Masks = [None] * self._depth
+        advanced, weights = self.decoder(gates, memory.tensors[1:], state.carried, unmasked, unmasked)
         for old, new in zip(state.carried, advanced, strict=True):
             old.copy_(new)
-        return self.decoder_norm(advanced[0]), weights.mean(1)
+        return self.decoder_norm(advanced[0]), weights

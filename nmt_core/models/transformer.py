@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from nmt_core.config import MAX_OUTPUT_TOKENS, TransformerConfig
 from nmt_core.data.batches import Batch, Rows
 from nmt_core.data.tokenizer import PAD
-from nmt_core.models.attention import MultiHeadAttention, attention_bias
-from nmt_core.models.base import Block, Model
-from nmt_core.models.dropout import Dropout, Masks, add_masked
-from nmt_core.models.history import HISTORIES, Place, SelfAttention, cache_slots
+from nmt_core.models.attention import BLOCKED, MultiHeadAttention, attention_bias
+from nmt_core.models.base import Block, Model, thinned
+from nmt_core.models.dropout import Dropout, Masks, add_masked, gated
+from nmt_core.models.history import HISTORIES, Place, SelfAttention
 from nmt_core.search.decoder import Memory, SearchShape, State
 
 
@@ -30,6 +30,9 @@ class EncoderLayer(Block):
         self.attention = SelfAttention(config.width, config.heads)
         self.feed_forward = _feed_forward(config)
 
+    def normed_inputs(self) -> dict[nn.Module, nn.LayerNorm]:
+        return {self.attention.query_key_value: self.attention_norm}
+
     def forward(self, states: Tensor, place: Place, masks: Masks) -> Tensor:
         states = add_masked(states, self.attention(self.attention_norm(states), place), masks[0])
         return add_masked(states, self.feed_forward(states), masks[1])
@@ -44,6 +47,10 @@ class DecoderLayer(Block):
         self.source = MultiHeadAttention(config.width, config.heads)
         self.source_output = nn.Linear(config.width, config.width, bias=False)
         self.feed_forward = _feed_forward(config)
+
+    def normed_inputs(self) -> dict[nn.Module, nn.LayerNorm]:
+        entry = self.history.entry()
+        return {self.source.query: self.source_norm} | ({entry: self.history_norm} if entry else {})
 
     def forward(self, states: Tensor, place: Place, source: Tensor, bias: Tensor, masks: Masks) -> Tensor:
         states = add_masked(states, self.history(self.history_norm(states), place), masks[0])
@@ -64,7 +71,7 @@ class Transformer(Model):
     sinusoids: Tensor
 
     def __init__(self, config: TransformerConfig, vocabulary_size: int) -> None:
-        super().__init__(config.width, vocabulary_size)
+        super().__init__(config, vocabulary_size)
         self.encoder = [EncoderLayer(config) for _ in range(config.encoder_layers)]
         self.decoder = [DecoderLayer(config) for _ in range(config.decoder_layers)]
         self.layers = nn.ModuleList([*self.encoder, *self.decoder])
@@ -73,6 +80,10 @@ class Transformer(Model):
         frequencies = 10_000 ** (-torch.arange(0, config.width, 2) / config.width)
         angles = torch.outer(torch.arange(MAX_OUTPUT_TOKENS), frequencies)
         self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], dim=1), persistent=False)
+
+    def drop_layers(self, encoder: float, decoder: float) -> None:
+        self.encoder, self.decoder = thinned(self.encoder, encoder), thinned(self.decoder, decoder)
+        self.layers = nn.ModuleList([*self.encoder, *self.decoder])
 
     def _inputs(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.embed(tokens) + nn.functional.embedding(positions, self.sinusoids)
@@ -83,8 +94,8 @@ class Transformer(Model):
 
     def _encode(self, tokens: Tensor, place: Place, dropout: Dropout) -> Tensor:
         states = dropout(self._inputs(tokens, place.positions))
-        for layer in self.encoder:
-            states = layer(states, place, dropout.masks(2, states))
+        for depth, layer in enumerate(self.encoder):
+            states = gated(states, layer(states, place, dropout.masks(2, states)), dropout.gate(depth))
         return self.encoder_norm(states)
 
     def forward(self, batch: Batch, dropout: Dropout) -> Tensor:
@@ -93,8 +104,8 @@ class Transformer(Model):
         place = Place(target.positions, self._bias(target, target, causal=True))
         bias = self._bias(target, source)
         states = dropout(self._inputs(batch.decoder_inputs(), target.positions))
-        for layer in self.decoder:
-            states = layer(states, place, encoded, bias, dropout.masks(3, states))
+        for depth, layer in enumerate(self.decoder):
+            states = gated(states, layer(states, place, encoded, bias, dropout.masks(3, states)), dropout.gate(depth))
         return self.decoder_norm(states)
 
     def encode(self, source: Tensor) -> Memory:
@@ -104,14 +115,17 @@ class Transformer(Model):
         return Memory(parts=[Memory([*layer.source.project(encoded), bias]) for layer in self.decoder])
 
     def new_state(self, memory: Memory, shape: SearchShape) -> State:
-        ancestors = self.embedding.new_zeros(shape.sentences, shape.beam, shape.steps * shape.beam, dtype=torch.bool)
+        ancestors = self.embedding.new_full((shape.sentences, shape.beam, shape.steps * shape.beam), BLOCKED)
         parts = [layer.history.new_state(shape, self.embedding) for layer in self.decoder]
         return State(ancestors=[ancestors], parts=parts)
 
-    def step(self, tokens: Tensor, positions: Tensor, memory: Memory, state: State) -> tuple[Tensor, Tensor]:
-        ancestors = state.ancestors[0].scatter_(2, cache_slots(positions).unsqueeze(2), True)
-        place = Place(positions, attention_bias(ancestors, self.embedding.dtype))
+    def step(
+        self, tokens: Tensor, positions: Tensor, slots: slice, memory: Memory, state: State
+    ) -> tuple[Tensor, Tensor]:
+        (ancestors,) = state.ancestors
+        ancestors.diagonal(slots.start, 1, 2).zero_()  # each hypothesis sees the slot that it writes now
+        place = Place(positions, ancestors[:, None, :, : slots.stop].contiguous(), slots)
         states = self._inputs(tokens, positions)
         for layer, layer_memory, layer_state in zip(self.decoder, memory.parts, state.parts, strict=True):
             states, weights = layer.step(states, place, layer_memory, layer_state)
-        return self.decoder_norm(states), weights.mean(1)
+        return self.decoder_norm(states), weights

@@ -3,7 +3,10 @@
 import ctypes
 import os
 import platform
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import TypeVar
 
 import torch
 
@@ -11,6 +14,10 @@ from nmt_core.errors import InputError
 from nmt_core.sizing import Hardware
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+_MOST_WORKERS = 4  # more would wait for the interpreter
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 
 def open_device(name: str | None = None) -> torch.device:
@@ -19,7 +26,7 @@ def open_device(name: str | None = None) -> torch.device:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     known = ["cpu", *["cuda"] * bool(gpus), *gpus]
     if name not in known:
-        raise InputError(f"NMTSWEEP_DEVICE: this machine has no {name}. Choose from: {', '.join(known)}.")
+        raise InputError(f"this machine has no device {name}. Set NMTSWEEP_DEVICE to one of: {', '.join(known)}.")
     _keep_freed_memory()
     return torch.device(name)
 
@@ -47,6 +54,19 @@ def take_own_stream(device: torch.device) -> None:
     """From now on, this thread's work on a GPU runs beside that of other threads."""
     if device.type == "cuda":
         torch.cuda.set_stream(torch.cuda.Stream(device))
+
+
+def side_by_side(work: Callable[[Job], Result], jobs: Sequence[Job], device: torch.device) -> list[Result]:
+    """On a CPU, a few threads take a job each. Operations as small as a decoder's do not split well."""
+    threads = torch.get_num_threads()
+    workers = min(threads, len(jobs) // 2, _MOST_WORKERS)
+    if device.type != "cpu" or workers < 2:
+        return [*map(work, jobs)]
+    try:
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
+            return [*pool.map(work, jobs)]
+    finally:
+        torch.set_num_threads(threads)  # the workers' setting would also hold for threads yet to start
 
 
 @cache

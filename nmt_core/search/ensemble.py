@@ -1,20 +1,25 @@
 """Several decoders as one."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from nmt_core.search.decoder import Memory, SearchShape, State, StepDecoder
+from nmt_core.search.decoder import Memory, OutputLayer, Restriction, SearchShape, State, StepDecoder
 
 
 class Ensemble(StepDecoder):
     """Averages its members' probabilities. They share a tokenizer, and may differ in all else."""
 
     def __init__(self, members: Sequence[StepDecoder]) -> None:
-        self.members = members
+        super().__init__()
+        self.members, self.registered = members, nn.ModuleList(members)
         self.width = sum(member.width for member in members)
         self.vocabulary_size = members[0].vocabulary_size
+
+    @property
+    def blueprint(self) -> Hashable:
+        return tuple(member.blueprint for member in self.members)
 
     def encode(self, source: Tensor) -> Memory:
         return Memory(parts=[member.encode(source) for member in self.members])
@@ -23,15 +28,23 @@ class Ensemble(StepDecoder):
         members = zip(self.members, memory.parts, strict=True)
         return State(parts=[member.new_state(part, shape) for member, part in members])
 
-    def step(self, tokens: Tensor, positions: Tensor, memory: Memory, state: State) -> tuple[Tensor, Tensor]:
+    def step(
+        self, tokens: Tensor, positions: Tensor, slots: slice, memory: Memory, state: State
+    ) -> tuple[Tensor, Tensor]:
         members = zip(self.members, memory.parts, state.parts, strict=True)
-        steps = [member.step(tokens, positions, read, kept) for member, read, kept in members]
+        steps = [member.step(tokens, positions, slots, read, kept) for member, read, kept in members]
         features, attention = zip(*steps, strict=True)
-        return torch.cat(features, dim=-1), torch.stack(attention).mean(0)
+        return torch.cat(features, dim=-1), torch.stack([heads.mean(1) for heads in attention], dim=1)
 
-    def log_probs(self, features: Tensor) -> Tensor:
-        parts = zip(self.members, features.split([member.width for member in self.members], -1), strict=True)
-        total, *others = (member.log_probs(part).exp_() for member, part in parts)
-        for other in others:
-            total += other
-        return total.div_(len(self.members)).log_()
+    def output_layer(self, tokens: Tensor | None = None) -> OutputLayer:
+        layers = [member.output_layer(tokens) for member in self.members]
+        widths = [member.width for member in self.members]
+
+        def log_probs(features: Tensor, restrict: Restriction | None) -> Tensor:
+            parts = zip(layers, features.split_with_sizes(widths, -1), strict=True)
+            total, *others = (layer(part, restrict).exp_() for layer, part in parts)
+            for other in others:
+                total += other
+            return total.div_(len(layers)).clamp_(min=1e-37).log_()  # so that ending stays possible
+
+        return log_probs

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from nmt_core.data.tokenizer import PAD
 
@@ -19,7 +20,7 @@ class OutputGradients(NamedTuple):
 
 @torch.no_grad()
 def output_gradients(
-    features: Tensor, embedding: Tensor, targets: Tensor, smoothing: float, rdrop: float
+    features: Tensor, embedding: Tensor, targets: Tensor, smoothing: float, rdrop: float, bias: Tensor | None = None
 ) -> OutputGradients:
     """Gradients of label-smoothed cross-entropy, summed over tokens and averaged over passes.
 
@@ -36,7 +37,7 @@ def output_gradients(
     rows = max(4 * width, _LOGITS_AT_ONCE[features.device.type] // len(embedding)) // passes
     for start in range(0, tokens, rows):
         chunk = slice(start, start + rows)
-        logits = features[:, chunk].contiguous() @ embedding.T
+        logits = F.linear(features[:, chunk].contiguous(), embedding, bias)
         gradient = logits.softmax(-1)
         wanted = targets[chunk].expand(passes, -1).unsqueeze(-1)
         likelihoods.append(gradient.gather(-1, wanted))

@@ -14,6 +14,12 @@ class Validation(BaseModel):
     dev_loss: float
     dev_bleu: float
     """By greedy search on a sample of dev."""
+    dev_chrf: float | None = None
+    """Only if that is the objective."""
+
+    @property
+    def score(self) -> float:
+        return self.dev_bleu if self.dev_chrf is None else self.dev_chrf
 
 
 class Progress(BaseModel):

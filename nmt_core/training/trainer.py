@@ -4,14 +4,14 @@ import math
 import time
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from nmt_core.bundle import TOKENIZER, Bundle, Manifest, Member
+from nmt_core.bundle import Bundle, Manifest, Member
 from nmt_core.config import RunConfig
 from nmt_core.data.batches import Batches
-from nmt_core.data.encoded import encode
 from nmt_core.data.prepared import Prepared
 from nmt_core.errors import DivergedError
 from nmt_core.files import value_digest
@@ -22,6 +22,7 @@ from nmt_core.training.checkpoint import load_checkpoint, save_checkpoint
 from nmt_core.training.progress import Callback, Progress, Validation
 from nmt_core.training.update import Learner
 from nmt_core.training.validation import Validator
+from nmt_core.vocabulary import encode
 
 _CHECKPOINT_SECONDS = 120
 _UPDATES_BETWEEN_READS = {"cpu": 1, "cuda": 16}  # a read waits for the GPU
@@ -34,14 +35,14 @@ class Trainer:
         self.prepared, self.config, self._checkpoint = prepared, config, checkpoint
         self._run = value_digest(prepared.summary.digest, config.flat())
         self.device, train = open_device(device), config.train
-        self.tokenizer, self.pairs = encode(prepared, config.tokenizer)
-        model = build_model(config.model, len(self.tokenizer))
+        self.vocabulary, self.pairs = encode(prepared, config.tokenizer)
+        model = build_model(config.model, len(self.vocabulary.tokenizer))
         model.initialise(torch.Generator().manual_seed(train.seed))
         self.batches = Batches(self.pairs, train.batch_tokens, model.packs_sentences, train.seed)
         self._max_updates = train.max_updates or math.ceil(train.max_epochs * self.batches.per_epoch / train.accumulate)
         self.learner = Learner(model, train, self.device, self.batches.mean_tokens, self._expected_seconds(model))
-        dev = list(prepared.pairs("dev"))
-        self._validator = Validator(self.learner.averaged, self.tokenizer, prepared.summary.direction, dev, config)
+        dev = prepared.rows("dev")
+        self._validator = Validator(self.learner.averaged, self.vocabulary, prepared.summary.direction, dev, config)
         self._best = self.learner.average.clone()
         self.progress = Progress()
         if checkpoint.exists():
@@ -56,8 +57,8 @@ class Trainer:
         while progress.fraction < 1 and not self._has_stalled():
             began = time.perf_counter()
             for _ in range(train.accumulate - 1):
-                self.learner.update(*next(batches))
-            self.learner.update(*next(batches), torch.tensor([self._learning_rate(), self._averaging_rate()]))
+                self._learn(*next(batches), None)
+            self._learn(*next(batches), torch.tensor([self._learning_rate(), self._averaging_rate()]))
             progress.updates += 1
             progress.fraction = min(
                 1, max(progress.updates / self._max_updates, progress.seconds / (train.max_seconds or math.inf))
@@ -87,14 +88,23 @@ class Trainer:
             "data_digest": summary.digest,
             "training_pairs": len(self.pairs),
             "dropped_over_token_limit": summary.pairs["train"] - len(self.pairs),
-            "vocabulary_size": len(self.tokenizer),
+            "vocabulary_size": len(self.vocabulary.tokenizer),
             "parameters": len(self._best),
             "updates": progress.updates,
         }
         member = Member(key=self._run, config=self.config, provenance=provenance)
         manifest = Manifest(directions=[str(summary.direction)], members=[member], decode=self.config.decode)
-        files = {TOKENIZER: self.tokenizer.model, member.weights: safetensors.torch.save(weights)}
+        files = {**self.vocabulary.files(), member.weights: safetensors.torch.save(weights)}
         return Bundle.write(folder, manifest, files)
+
+    def _learn(self, source: Tensor, target: Tensor, rates: Tensor | None) -> None:
+        train, lexicon = self.config.train, self.vocabulary.lexicon
+        if train.shortlist and train.shortlist < len(lexicon.candidates):
+            random = np.random.default_rng([train.seed, self.progress.updates])
+            shortlist = lexicon.batch_vocabulary(source[0].numpy(), target[0].numpy(), train.shortlist, random)
+            self.learner.update(source, target, rates, *map(torch.from_numpy, shortlist))
+        else:
+            self.learner.update(source, target, rates)
 
     def _expected_seconds(self, model: Model) -> float:
         train = self.config.train
@@ -129,11 +139,11 @@ class Trainer:
             learning_rate=self._learning_rate(),
             train_loss=loss / tokens,
             dev_loss=self._require_finite(self._validator.loss()),
-            dev_bleu=self._validator.bleu(),
+            **self._validator.scores(),
         )
         progress.validations.append(latest)
-        # Within a point, BLEU on a sample is noise, and the loss decides.
-        if latest is max(progress.validations, key=lambda past: (round(past.dev_bleu), -past.dev_loss)):
+        # Within a point, a score on a sample is noise, and the loss decides.
+        if latest is max(progress.validations, key=lambda past: (round(past.score), -past.dev_loss)):
             self._best.copy_(self.learner.average)
 
     def _has_stalled(self) -> bool:
@@ -141,7 +151,7 @@ class Trainer:
         earlier, recent = validations[:-patience], validations[-patience:]
         return (
             bool(earlier)
-            and max(past.dev_bleu for past in recent) <= max(past.dev_bleu for past in earlier)
+            and max(past.score for past in recent) <= max(past.score for past in earlier)
             and min(past.dev_loss for past in recent) >= min(past.dev_loss for past in earlier)
         )
 

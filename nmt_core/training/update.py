@@ -63,31 +63,41 @@ class Learner:
             "totals": self.totals,
         }
 
-    def plain_update(self, source: Tensor, target: Tensor, rates: Tensor | None = None) -> None:
+    def plain_update(self, source: Tensor, target: Tensor, rates: Tensor | None = None, *shortlist: Tensor) -> None:
         """Add a batch's gradient to those before it and, given `rates`, apply them all.
 
-        `rates` is the learning rate, and the share by which the average moves to the new weights.
+        `rates` is the learning rate, and the share by which the average moves to the new weights. The softmax
+        runs over the whole vocabulary, unless `shortlist` is the two parts of `Lexicon.batch_vocabulary`.
         """
         self._working.copy_(self.optimizer.weights)
-        self._differentiate(source, target)
+        self._differentiate(source, target, *shortlist)
         if rates is not None:
             # Dividing by the mean, not by this batch's count, gives every token the same weight.
             self.optimizer.step(self.gradient.div_(self._mean_tokens * self.config.accumulate), rates[0])
             self.gradient.zero_()
             self.average.lerp_(self.optimizer.weights, rates[1])
 
-    def _differentiate(self, source: Tensor, target: Tensor) -> None:
+    def _differentiate(
+        self, source: Tensor, target: Tensor, shortlist: Tensor | None = None, bias: Tensor | None = None
+    ) -> None:
         config, model, targets = self.config, self.model, target[0].flatten()
         passes = 2 if config.rdrop else 1
         batch = Batch.of(source.repeat(1, passes, 1), target.repeat(1, passes, 1))
         largest = max(side.tokens.numel() for side in batch) * model.width
-        features = model(batch, Dropout.draw(config.dropout, largest, model.embedding, self.generator))
+        embedding = model.embedding.detach()
+        features = model(batch, Dropout.draw(config.dropout, largest, embedding, self.generator, config.layerdrop))
+        if shortlist is not None and bias is not None:
+            bias = bias.to(embedding.dtype)
+            embedding, targets = embedding.index_select(0, shortlist), torch.searchsorted(shortlist, targets)
         output = output_gradients(
-            features.view(passes, len(targets), -1), model.embedding, targets, config.label_smoothing, config.rdrop
+            features.view(passes, len(targets), -1), embedding, targets, config.label_smoothing, config.rdrop, bias
         )
         names, parameters = zip(*model.named_parameters(), strict=True)
         found = torch.autograd.grad(features, parameters, output.features.view_as(features))
         gradients = dict(zip(names, found, strict=True))
-        gradients["embedding"] += output.embedding
+        if shortlist is None:
+            gradients["embedding"] += output.embedding
+        else:
+            gradients["embedding"].index_add_(0, shortlist, output.embedding)
         self.gradient += self.layout.flatten(gradients)
         self.totals += torch.stack([output.negative_log_likelihood, (targets != PAD).sum()])

@@ -1,5 +1,6 @@
-# LSTMs only, with their depth, batch size and optimiser as well.
+# LSTMs only, with their depth, kind of vocabulary, batch size and optimiser as well.
 model.architecture: lstm
+tokenizer.kind: [subword, word]
 model.attention: [dot, bilinear, additive, multihead]
 model.width: {times: [0.75, 1, 1.5, 2]}
 model.encoder_layers: {low: 1, high: 3}

@@ -2,7 +2,7 @@
 model.architecture: transformer
 model.attention: [multihead, ssru, average]
 model.width: {times: [0.75, 1, 1.5, 2]}
-model.encoder_layers: {low: 2, high: 6}
+model.encoder_layers: {low: 2, high: 8}
 model.decoder_layers: {low: 1, high: 4}
 model.feed_forward_ratio: [2, 4]
 train.optimizer: [muon, adamw]

@@ -14,7 +14,9 @@ GPU = Hardware(gpus=["cuda:0"], gpu_bytes=80 * 2**30, threads=1, bfloat16=True)
 
 
 def corpus_of(characters):
-    return Summary(direction=Direction("en", "de"), digest="", read=0, pairs={}, dropped={}, characters=characters)
+    return Summary(
+        direction=Direction("en", "de"), digest="", read=0, pairs={}, dropped={}, parts=[], characters=characters
+    )
 
 
 def test_yaml_scalars_mean_what_they_say():

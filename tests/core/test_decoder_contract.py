@@ -1,21 +1,32 @@
 """What every architecture and attention type must do, each checked against an independent answer."""
 
+from functools import partial
 from itertools import product
 
 import pytest
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from nmt_core.config import DecodeConfig, RunConfig
 from nmt_core.data.batches import Batch, Batches, Rows
 from nmt_core.data.tokenizer import BOS, EOS, PAD
 from nmt_core.models import build_model
 from nmt_core.models.dropout import Dropout
-from nmt_core.search.beam import beam_search
+from nmt_core.search.base import Effort
 from nmt_core.search.decoder import SearchShape
 from nmt_core.search.ensemble import Ensemble
+from nmt_core.search.strategies import search
 from nmt_core.training.update import Learner
-from tests.helpers import SMALL, VARIANTS, encoded, random_model, random_sentences, variant_settings
+from tests.helpers import (
+    SMALL,
+    VARIANTS,
+    best_tokens,
+    encoded,
+    padded,
+    random_model,
+    random_sentences,
+    request_for,
+    variant_settings,
+)
 
 each_variant = pytest.mark.parametrize("variant", VARIANTS)
 each_decoder = pytest.mark.parametrize("variant", [*VARIANTS, "ensemble"])
@@ -28,10 +39,6 @@ def members_of(variant, vocabulary=20):
 
 def decoder_of(members):
     return Ensemble(members) if len(members) > 1 else members[0]
-
-
-def padded(sentences):
-    return pad_sequence([torch.tensor(sentence) for sentence in sentences], batch_first=True)
 
 
 @torch.no_grad()
@@ -58,13 +65,16 @@ def test_stepwise_decoding_equals_the_full_pass_while_the_beam_is_reordered(vari
     state = decoder.new_state(memory, SearchShape(3, beam, steps))
     prefixes = torch.full((3, beam, 1), BOS)
     for step in range(steps):
-        features, attention = decoder.step(prefixes[:, :, -1], torch.full((3, beam), step), memory, state)
+        slots = slice(step * beam, (step + 1) * beam)
+        features, attention = decoder.step(prefixes[:, :, -1], torch.full((3, beam), step), slots, memory, state)
         for row, place in product(range(3), range(beam)):
             expected = full_pass(members, sources[row], [*prefixes[row, place, 1:].tolist(), EOS])[-1]
-            torch.testing.assert_close(decoder.log_probs(features)[row, place], expected, atol=2e-4, rtol=1e-4)
-            assert attention[row, place, : len(sources[row])].sum() == pytest.approx(1)
+            torch.testing.assert_close(
+                decoder.output_layer()(features, None)[row, place], expected, atol=2e-4, rtol=1e-4
+            )
+            assert attention.mean(1)[row, place, : len(sources[row])].sum() == pytest.approx(1)
         parents = (torch.randint(beam, (3, beam), generator=random) + torch.arange(3)[:, None] * beam).flatten()
-        state.follow(parents)
+        state.follow(parents, slots.stop)
         tokens = torch.randint(EOS + 1, 20, (3, beam, 1), generator=random)
         prefixes = torch.cat([prefixes.flatten(0, 1)[parents].view_as(prefixes), tokens], dim=2)
 
@@ -83,20 +93,84 @@ def test_packing_and_padding_change_no_loss(variant):
     assert total == pytest.approx(alone, rel=1e-5)
 
 
+def exhaustive(members, source, words, longest, score):
+    """Every translation of up to `longest` words, best first."""
+    every = (list(tokens) for length in range(1, longest + 1) for tokens in product(words, repeat=length))
+    scored = [(tokens, score(log_likelihood(members, source, [*tokens, EOS]), tokens)) for tokens in every]
+    return sorted(scored, key=lambda pair: -pair[1])
+
+
+def assert_ranked_alike(found, expected):
+    assert [one[:2] for one in found] == [(tokens, pytest.approx(score, abs=1e-3)) for tokens, score in expected]
+
+
 @each_decoder
 @pytest.mark.parametrize("length_penalty", [0.0, 1.0, 2.0])
-def test_a_wide_beam_equals_exhaustive_search(variant, length_penalty):
-    words, longest = [4, 5, 6], 3
-    members, sources = members_of(variant, vocabulary=7), random_sentences(3, vocabulary=7)
-    config = DecodeConfig(beam_size=128, length_penalty=length_penalty, stopping="certified")
-    found = beam_search(decoder_of(members), padded(sources), config, limits=torch.full((3,), longest + 1))
-    for source, hypothesis in zip(sources, found, strict=True):
-        score, tokens = max(
-            (log_likelihood(members, source, [*tokens, EOS]) / (length + 1) ** length_penalty, list(tokens))
-            for length in range(1, longest + 1)
-            for tokens in product(words, repeat=length)
+@pytest.mark.parametrize(("name", "words", "beam"), [("beam", [4, 5, 6], 128), ("queue", [4, 5], 16)])
+def test_a_wide_search_finds_the_n_best_of_exhaustive_search(variant, length_penalty, name, words, beam):
+    members, sources = members_of(variant, words[-1] + 1), random_sentences(3, words[-1] + 1)
+    config = DecodeConfig(search=name, beam_size=beam, n_best=3, length_penalty=length_penalty, stopping="certified")
+    for source, found in zip(sources, search(decoder_of(members), request_for(sources, 4), config), strict=True):
+        expected = exhaustive(
+            members, source, words, 3, lambda total, tokens: total / (len(tokens) + 1) ** length_penalty
         )
-        assert hypothesis == (tokens, pytest.approx(score, rel=1e-4))
+        assert_ranked_alike(found, expected[:3])
+
+
+@each_decoder
+@pytest.mark.parametrize("name", ["beam", "queue"])
+@torch.no_grad()
+def test_penalties_and_reward_follow_their_formulas(variant, name):
+    members, sources = members_of(variant, vocabulary=6), random_sentences(3, vocabulary=6, longest=4)
+    decoder, terms = decoder_of(members), {"length_offset": 5, "coverage_penalty": 0.2, "length_reward": 0.7}
+    config = DecodeConfig(search=name, beam_size=16, n_best=14, length_penalty=0.6, stopping="certified", **terms)
+
+    def score(source, total, tokens):
+        memory, length = decoder.encode(padded([source])), len(tokens) + 1
+        state = decoder.new_state(memory, SearchShape(1, 1, length))
+        received = sum(
+            decoder.step(torch.tensor([[token]]), torch.tensor([[at]]), slice(at, at + 1), memory, state)[1].mean(1)
+            for at, token in enumerate([BOS, *tokens])
+        )
+        coverage = received.clamp(0.01, 1).log().sum().item()
+        return total / ((5 + length) / 6) ** 0.6 + 0.2 * coverage + 0.7 * min(length, len(source))
+
+    for source, found in zip(sources, search(decoder, request_for(sources, 4), config), strict=True):
+        assert_ranked_alike(found, exhaustive(members, source, [4, 5], 3, partial(score, source)))
+
+
+@each_decoder
+@pytest.mark.parametrize("name", ["beam", "cube", "queue"])
+def test_certified_stopping_returns_what_running_to_the_limit_does(variant, name):
+    decoder, request = decoder_of(members_of(variant, vocabulary=8)), request_for(random_sentences(8, vocabulary=8), 14)
+    efforts = {"certified": Effort(), "limit": Effort()}
+    for terms in (
+        {"length_penalty": 1},
+        {"length_penalty": 0, "length_reward": 1, "coverage_penalty": 0.1, "n_best": 2},
+    ):
+        certified, limit = (
+            search(decoder, request, DecodeConfig(search=name, beam_size=3, stopping=stopping, **terms), effort)
+            for stopping, effort in efforts.items()
+        )
+        for found, expected in zip(certified, limit, strict=True):
+            assert_ranked_alike(found, [one[:2] for one in expected])
+    assert efforts["certified"].steps <= efforts["limit"].steps
+
+
+@each_decoder
+@pytest.mark.parametrize("name", ["beam", "cube", "queue"])
+def test_a_shortlist_renormalises_over_each_sentences_own_words(variant, name):
+    members, sources, words = members_of(variant), random_sentences(3), [[7], [12], [19]]
+    shortlists = padded([[0, 1, 2, 3, *own, *[PAD] * 59] for own in words])
+    config = DecodeConfig(search=name, length_penalty=0, n_best=3, stopping="certified")
+    found = search(decoder_of(members), request_for(sources, 4, shortlists=shortlists), config)
+    for source, own, ranked in zip(sources, words, found, strict=True):
+        expected = []
+        for length in (1, 2, 3):
+            each = [full_pass([one], source, [*own * length, EOS])[:, [1, 2, EOS, *own]].softmax(-1) for one in members]
+            total = torch.stack(each).mean(0).log()[range(length + 1), [*[3] * length, 2]].sum().item()
+            expected.append((own * length, total))
+        assert_ranked_alike(ranked, sorted(expected, key=lambda pair: -pair[1]))
 
 
 @each_decoder
@@ -110,17 +184,20 @@ def test_a_beam_of_one_takes_the_likeliest_token_at_every_step(variant):
             if token == EOS:
                 break
             tokens.append(token)
-        (found,) = beam_search(decoder_of(members), padded([source]), DecodeConfig(beam_size=1), torch.tensor([limit]))
-        assert found.tokens == tokens
+        for name in ("beam", "cube", "queue"):
+            assert best_tokens(decoder_of(members), [source], limit, search=name, beam_size=1) == [tokens]
 
 
 @each_decoder
-@pytest.mark.parametrize("stopping", ["early", "certified"])
-def test_batch_mates_change_no_translation(variant, stopping):
-    decoder, config = (decoder_of(members_of(variant, vocabulary=150)), DecodeConfig(beam_size=3, stopping=stopping))
-    sources = [*random_sentences(5, vocabulary=150), [*range(4, 30), EOS]]
-    together = [found.tokens for found in beam_search(decoder, padded(sources), config)]
-    assert together == [beam_search(decoder, padded([source]), config)[0].tokens for source in sources]
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"stopping": "certified", "pruning": 2, "coverage_penalty": 0.1}, {"search": "cube"}, {"search": "queue"}],
+    ids=str,
+)
+def test_batch_mates_change_no_translation(variant, settings):
+    translate = partial(best_tokens, decoder_of(members_of(variant, vocabulary=150)), beam_size=3, **settings)
+    sources = [*random_sentences(4, vocabulary=150), [*range(4, 18), EOS]]
+    assert translate(sources) == [translate([source])[0] for source in sources]
 
 
 @each_variant
@@ -134,5 +211,5 @@ def test_it_learns_to_reverse_a_sentence(variant):
     learner = Learner(model, config.train, torch.device("cpu"), batches.mean_tokens)
     for update, batch in zip(range(updates), batches.stream(), strict=False):
         learner.update(*batch, torch.tensor([0.02 * (1 - update / updates), 1.0]))
-    found = beam_search(learner.averaged, padded(sources[:50]), DecodeConfig())
-    assert sum([*one.tokens, EOS] == target for one, target in zip(found, targets, strict=False)) >= 45
+    found = best_tokens(learner.averaged, sources[:50])
+    assert sum([*one, EOS] == target for one, target in zip(found, targets, strict=False)) >= 45

@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,11 +9,12 @@ from hypothesis import strategies as st
 from nmt_core.config import DataConfig, TokenizerConfig
 from nmt_core.data.batches import Batch, Batches
 from nmt_core.data.direction import Direction
-from nmt_core.data.encoded import encode
-from nmt_core.data.prepared import Sources, prepare
+from nmt_core.data.preparation import prepare
+from nmt_core.data.sources import Sources
 from nmt_core.data.text import normalise
-from nmt_core.data.tokenizer import UNK, Tokenizer
+from nmt_core.data.tokenizer import UNK, SubwordTokenizer
 from nmt_core.errors import InputError
+from nmt_core.vocabulary import encode
 from tests.helpers import encoded, random_sentences, write_sides
 
 
@@ -44,7 +46,7 @@ def test_every_drop_is_counted_under_its_reason(tmp_path):
     prepared = prepare_pairs(tmp_path, numbered(10) + faulty, needs=[], test=[("A dog runs.", "Ein Hund läuft.")])
     assert list(prepared.pairs("train")) == numbered(10)
     assert prepared.summary.read == 16
-    assert prepared.summary.dropped == {
+    assert +Counter(prepared.summary.dropped) == {
         "empty_side": 1,
         "too_long": 1,
         "length_ratio": 1,
@@ -101,17 +103,18 @@ def test_training_data_that_is_all_dev_data_is_refused(tmp_path):
 
 def test_twenty_lines_get_a_smaller_vocabulary_and_memory_mapped_ids(tmp_path):
     prepared = prepare_pairs(tmp_path, numbered(20))
-    tokenizer, pairs = encode(prepared, TokenizerConfig(vocabulary_size=8000))
+    vocabulary, pairs = encode(prepared, TokenizerConfig(vocabulary_size=8000))
+    tokenizer = vocabulary.tokenizer
     assert 260 < len(tokenizer) < 500
-    assert isinstance(pairs.tokens, np.memmap)
+    assert isinstance(pairs.tokens.base, np.memmap)
     assert tokenizer.decode(pairs.tokens[: pairs.lengths[0, 0]].tolist()) == next(prepared.pairs("train")).source
 
 
 def test_a_vocabulary_too_small_for_the_alphabet_is_raised():
-    assert len(Tokenizer.train([chr(0x4E00 + number) * 3 for number in range(500)], 300)) > 760
+    assert len(SubwordTokenizer.train([chr(0x4E00 + number) * 3 for number in range(500)], 300)) > 760
 
 
-TOKENIZER = Tokenizer.train(["a small text", "ein kleiner Text"], 300)
+TOKENIZER = SubwordTokenizer.train(["a small text", "ein kleiner Text"], 300)
 
 
 @given(st.text().filter(lambda text: "\u2581" not in text))

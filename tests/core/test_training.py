@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from benchmarks.memory import peak_update_bytes
 from nmt_core.config import RunConfig, TrainConfig
-from nmt_core.data.batches import Batches
+from nmt_core.data.batches import Batch, Batches
 from nmt_core.errors import DivergedError, InputError
 from nmt_core.models.dropout import Dropout
 from nmt_core.models.history import _Recurrence
@@ -21,9 +21,8 @@ from nmt_core.training import loss
 from nmt_core.training.optimizer import Optimizer, WeightLayout, orthogonalise
 from nmt_core.training.trainer import Trainer
 from nmt_core.training.update import Learner
-from tests.helpers import SMALL, VARIANTS, encoded, random_model, random_sentences, variant_settings
+from tests.helpers import SMALL, VARIANTS, encoded, needs_gpu, random_model, random_sentences, variant_settings
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 RATES = torch.tensor([0.01, 0.5])
 
 
@@ -106,10 +105,11 @@ def test_dropout_masks_have_the_rate_keep_the_mean_and_are_unrelated():
 def test_the_update_reads_nothing_back_to_the_host(variant):
     """Fake tensors have shapes and no values, so reading one raises. A GPU captures this very function."""
     model = random_model(variant)
-    learner = Learner(model, TrainConfig(rdrop=1.0, precision="bfloat16"), torch.device("cpu"), 100)
+    learner = Learner(model, TrainConfig(rdrop=1.0, layerdrop=0.2, precision="bfloat16"), torch.device("cpu"), 100)
     batch = next(batches_for(model).stream())
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        inputs = [mode.from_tensor(tensor) for tensor in (*batch, RATES)]
+        inputs = [mode.from_tensor(tensor) for tensor in (*batch, RATES, torch.arange(20), torch.zeros(20))]
+        learner.plain_update(*inputs[:3])
         learner.plain_update(*inputs)
         with pytest.raises(RuntimeError, match="local_scalar_dense"):
             inputs[2][0].item()
@@ -148,6 +148,22 @@ def test_compiled_blocks_give_the_same_gradients_and_are_shared_by_layers_and_tr
     assert compiled.frame_count == 2, "an encoder layer and a decoder layer"
 
 
+def test_a_shortlist_gives_the_gradient_of_a_softmax_over_just_its_tokens():
+    model = random_model("transformer multihead")
+    (source, target), shortlist, bias = (
+        next(batches_for(model).stream()),
+        torch.tensor([*range(20), 31, 50]),
+        torch.rand(22),
+    )
+    logits = model(Batch.of(source, target), Dropout()) @ model.embedding[shortlist].T + bias
+    F.cross_entropy(
+        logits.flatten(0, 1), target[0].flatten(), ignore_index=0, label_smoothing=0.1, reduction="sum"
+    ).backward()
+    expected = WeightLayout(model).flatten({name: one.grad for name, one in model.named_parameters()})
+    found = gradient_of(model, [(source, target, None, shortlist, bias)], dropout=0)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
 def test_accumulated_batches_give_the_gradient_of_one_large_batch():
     model = random_model("transformer multihead")
     source, target = next(batches_for(model).stream())
@@ -174,7 +190,11 @@ def test_a_trial_gives_the_same_result_alone_or_in_company(prepared, tmp_path, d
 
 
 @needs_gpu
-@pytest.mark.parametrize("settings", [{"compile": "always"}, {"recompute": True}, {"rdrop": 1.0}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{"compile": "always"}, {"recompute": True}, {"rdrop": 1.0}, {"shortlist": 256, "layerdrop": 0.1}],
+    ids=str,
+)
 def test_wrapped_blocks_are_captured_too(prepared, tmp_path, settings):
     own = {f"train.{key}": value for key, value in settings.items()}
     trainer = trainer_for(prepared, tmp_path, "cuda", train__max_updates=400, train__accumulate=2, **own)
@@ -207,6 +227,7 @@ def test_a_gpu_trains_in_bfloat16_to_a_useful_model(prepared, tmp_path, architec
 @pytest.mark.parametrize("variant", ["transformer multihead", "lstm bilinear"])
 def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path, variant):
     settings = {**variant_settings(variant), "train.dropout": 0.3, "train.batch_tokens": 1024, "train.accumulate": 2}
+    settings |= {"train.shortlist": 256, "train.layerdrop": 0.3, "model.encoder_layers": 2}
     whole = trainer_for(prepared, tmp_path / "whole", **settings)
     assert whole.run()
     assert not trainer_for(prepared, tmp_path / "split", **settings).run(lambda progress: progress.updates < 7)
@@ -249,7 +270,7 @@ def test_a_run_that_stops_improving_ends_early_with_its_best_weights(prepared, t
     assert trainer.run(forget_after_two_validations)
     assert trainer.progress.updates == 120
     bundle = trainer.write_bundle(tmp_path / "model")
-    torch.testing.assert_close(safetensors.torch.load_file(bundle.file(bundle.names[1])), best)
+    torch.testing.assert_close(safetensors.torch.load_file(bundle.file(bundle.manifest.members[0].weights)), best)
 
 
 def test_the_learning_rate_rises_and_then_falls_to_zero(prepared, tmp_path):

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import count
 
 import pytest
 import torch
@@ -12,13 +13,14 @@ import nmt_core
 from nmt_core.bundle import Bundle
 from nmt_core.config import MAX_TOKENS, DataConfig, DecodeConfig, RunConfig
 from nmt_core.data.direction import Direction
-from nmt_core.data.prepared import Sources, prepare
+from nmt_core.data.preparation import prepare
+from nmt_core.data.sources import Sources
 from nmt_core.data.tokenizer import EOS
 from nmt_core.errors import InputError
 from nmt_core.evaluation import evaluate
-from nmt_core.search.beam import beam_search
+from nmt_core.system import Scored
 from nmt_core.training.trainer import Trainer
-from tests.helpers import SMALL, random_model
+from tests.helpers import SMALL, best_tokens, random_model
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def test_a_trained_model_translates(translator, prepared):
 
 def test_blank_lines_stay_blank_and_in_place(translator):
     lines = translator.translate(["The dog sees a house.", "", "  ", "The cat sees a book."])
-    assert [bool(line) for line in lines] == [True, False, False, True]
+    assert [bool(line.strip()) for line in lines] == [True, False, False, True]
 
 
 def test_a_long_neighbour_changes_nothing(translator):
@@ -45,32 +47,45 @@ def test_a_long_neighbour_changes_nothing(translator):
 def test_there_is_one_line_out_for_each_line_in(translator, lines):
     translations = translator.translate(lines)
     assert len(translations) == len(lines)
-    assert all(len(translation.splitlines()) <= 1 for translation in translations)
+    assert [one.count("\n") for one in translations] == [line.count("\n") for line in lines]
 
 
-def test_a_line_too_long_for_the_model_is_cut_between_words_and_none_of_it_lost(translator, monkeypatch):
-    def echo(segments):
-        assert len(segments) > 1 and max(map(len, segments)) <= MAX_TOKENS
-        return [translator.tokenizer.decode(segment) for segment in segments]
+def test_a_line_too_long_for_the_model_is_cut_between_words_and_none_of_it_lost(bundles, monkeypatch):
+    translator = nmt_core.load(bundles["good"].folder, {"decode.text": "plain"})
 
-    monkeypatch.setattr(translator, "_search", echo)
+    def echo(segments, count):
+        assert (
+            len(segments) > 1 and max(map(len, translator.system.vocabulary.tokenizer.encode(segments))) <= MAX_TOKENS
+        )
+        return [[Scored(segment, 0)] for segment in segments]
+
+    monkeypatch.setattr(translator.system, "translate", echo)
     line = " ".join(f"word{number}" for number in range(400))
     assert translator.translate([line]) == [line]
 
 
+def test_streaming_reads_only_a_window_ahead(bundles):
+    translator, lines = (
+        nmt_core.load(bundles["weak"].folder, {"decode.batch_size": 1}),
+        (f"A dog {n}." for n in count()),
+    )
+    assert next(translator.stream(lines))
+    assert next(lines) == "A dog 32."
+
+
 def test_a_model_eager_to_end_still_says_something():
     model = random_model("transformer multihead")
-    plain = model.log_probs
-    model.log_probs = lambda features: (plain(features) + 30 * (torch.arange(64) == EOS)).log_softmax(-1)
-    (found,) = beam_search(model, torch.tensor([[5, 6, EOS]]), DecodeConfig())
-    assert found.tokens
+    plain = model.projection(None)
+    model.projection = lambda tokens: lambda features: plain(features) + 30 * (torch.arange(64) == EOS)
+    for search in ("beam", "cube", "queue"):
+        assert best_tokens(model, [[5, 6, EOS]], search=search) != [[]]
 
 
 def test_an_ensemble_of_mixed_architectures_is_a_bundle_like_any_other(bundles, prepared, tmp_path):
     Bundle.combine(tmp_path / "both", [bundles["fair"], bundles["good"]], DecodeConfig(beam_size=2))
     ensemble = nmt_core.load(shutil.move(tmp_path / "both", tmp_path / "moved"))
     assert ensemble.config.beam_size == 2
-    assert [type(member).__name__ for member in ensemble.decoder.members] == ["Transformer", "Lstm"]
+    assert [type(member).__name__ for member in ensemble.system.decoder.members] == ["Transformer", "Lstm"]
     fair = nmt_core.load(bundles["fair"].folder)
     assert evaluate(ensemble, prepared.pairs("dev")).bleu > evaluate(fair, prepared.pairs("dev")).bleu
 
@@ -79,14 +94,14 @@ def test_vocabularies_of_one_size_and_different_pieces_are_never_ensembled(bundl
     sources = Sources.locate(DataConfig(train=f"{corpus}/generated-train.{{lang}}"), Direction("en", "de"), tmp_path)
     trainer = Trainer(prepare(sources, tmp_path), RunConfig.parse(SMALL), tmp_path / "checkpoint")
     other, good = trainer.write_bundle(tmp_path / "other"), bundles["good"]
-    assert len(trainer.tokenizer) == good.manifest.members[0].provenance["vocabulary_size"]
+    assert len(trainer.vocabulary.tokenizer) == good.manifest.members[0].provenance["vocabulary_size"]
     with pytest.raises(InputError, match="share a direction and a tokenizer"):
         Bundle.combine(tmp_path / "both", [good, other], DecodeConfig())
 
 
 def test_damaged_and_newer_bundles_are_refused(bundles, tmp_path):
     copy = Bundle.combine(tmp_path / "copy", [bundles["weak"]], DecodeConfig())
-    weights = copy.folder / copy.names[1]
+    weights = copy.folder / copy.manifest.members[0].weights
     weights.write_bytes(weights.read_bytes()[:-1] + b"x")
     with pytest.raises(InputError, match=r"weights\.safetensors is missing or damaged"):
         nmt_core.load(copy.folder)

@@ -69,6 +69,7 @@ def test_prefect_has_every_step_with_its_artifacts_and_events(original):
     assert {"prepare en-de", "en-de trial 3", "en-de assemble 0", "evaluate es-en", "promote es-en"} <= completed
     artifacts = set(original.prefect("SELECT key, type FROM artifact"))
     assert {("quick-en-de-leaderboard", "table"), ("en-de-decision", "markdown"), (None, "progress")} <= artifacts
+    assert ("quick-en-de-corpus-check", "markdown") in artifacts
     assert len(original.prefect("SELECT id FROM events WHERE event = 'nmtsweep.model.promoted'")) == 2
 
 
@@ -76,6 +77,7 @@ def test_mlflow_has_every_trial_under_its_direction_and_sweep(swept):
     (sweep,), (direction,) = runs(kind="sweep"), runs(kind="direction", direction="en-de")
     trials, client = runs(kind="train", direction="en-de"), open_registry().tracking.client
     assert direction.run.data.tags["mlflow.parentRunId"] == sweep.id
+    assert json.loads((direction.folder / "corpus-check.json").read_text())["read"] == 1500
     assert [trial.run.data.tags["mlflow.parentRunId"] for trial in trials] == [direction.id] * 4
     for trial in trials:
         data = trial.run.data
@@ -204,3 +206,24 @@ def test_python_runs_sweeps_one_after_another_from_a_folder_with_its_own_tasks_m
     script = "import nmtsweep\nfor _ in range(2): print(nmtsweep.sweep('quick.yaml').directions['en-de'].version)"
     assert swept.run("-c", script, program=[sys.executable]).stdout == "1\n1\n"
     assert swept.processes() == swept.still_running() == []
+
+
+def test_a_sweep_on_chrf_from_one_table_tries_faster_decoding_to_meet_a_latency_limit(project, prepared, monkeypatch):
+    monkeypatch.setenv("NMTSWEEP_HOME", str(project.home))
+    (project.folder / "all.tsv").write_text("".join(f"{de}\t{en}\n" for en, de in prepared.pairs("train")))
+    limits = {"max_latency_ms": 1e-6, "serve_on": "cpu"}
+    file = project.write_sweep(data={"train": "all.tsv"}, space="fast", objective="chrf", promotion=limits)
+    result = project.sweep(file)
+    assert not result["promoted"] and "max_latency_ms" in result["reason"]
+    assert {value for *_, value, _ in project.trials()} == {
+        one.run.data.metrics["dev_chrf"] for one in runs(kind="train")
+    }
+    tried = {
+        tuple(one.run.data.params[f"decode.{key}"] for key in ("beam_size", "precision"))
+        for one in runs(kind="assemble")
+    }
+    assert {("1", "int8"), ("3", "int8"), ("5", "auto")} <= tried
+    decision = nmtsweep.promote(
+        "en-de", f"runs:/{result['findings']['run_id']}/model", settings={"promotion.max_latency_ms": 1e6}
+    )
+    assert decision.promoted and "chrF" in decision.reason

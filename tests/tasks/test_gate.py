@@ -35,6 +35,13 @@ def evidence(gain=None, p_value=0.01, low=0.5, **changes):
         (evidence(gain=1, p_value=0.07), {"significance": 0.1}, True, "significant gain"),
         (evidence(gain=1, low=-0.1), {}, False, "not significant"),
         (evidence(gain=9, sentences=3), {}, False, "cannot show significance"),
+        (evidence(objective="chrf", copy_chrf=51), {}, False, "50.00 chrF is no better than copying"),
+        (
+            evidence(gain=1, objective="chrf", champion_chrf=49),
+            {},
+            True,
+            "50.00 chrF on the gate against the champion's 49",
+        ),
     ],
 )
 def test_the_policy(facts, policy, wins, why):
@@ -52,7 +59,7 @@ def promotion_rate(challenger_errors, contests):
             [" ".join(map(str, row)) for row in np.where(random.random(words.shape) < errors, 999, words)]
             for errors in (0, 0.25, challenger_errors)
         )
-        comparison = compare(challenger, champion, references, "en")
+        comparison = compare(challenger, champion, [("", line) for line in references], "en")
         promoted += judge(evidence(champion_bleu=0, comparison=comparison), Promotion())[0]
     return promoted / contests
 

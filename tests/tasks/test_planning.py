@@ -27,6 +27,13 @@ def test_patterns_cover_only_the_pairs_found(tmp_path):
     assert directions(tmp_path, "c.{pair}.{lang}", '["*-*"]') == ["de-en", "en-de", "en-fr", "fr-en"]
 
 
+def test_unlabelled_columns_cannot_serve_a_direction_and_its_reverse(tmp_path):
+    (tmp_path / "c.tsv").write_text("ba\tkiki\nbu\tkoko\n")
+    assert directions(tmp_path, "c.tsv", "[xx-yy]") == ["xx-yy"]
+    with pytest.raises(nmtsweep.InputError, match="does not say which language"):
+        directions(tmp_path, "c.tsv", "[xx-yy, yy-xx]")
+
+
 def test_the_template_is_a_valid_sweep_with_every_comment_switched_on(tmp_path):
     file = nmtsweep.init(tmp_path / "new")
     (file.parent / "corpus").mkdir()

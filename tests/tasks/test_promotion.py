@@ -51,6 +51,15 @@ def test_a_sweep_that_asks_again_gets_the_recorded_answer(challenge):
     assert len(actions()) == 2
 
 
+def test_a_model_is_scored_as_served_so_a_harmful_shortlist_loses(challenge, bundles, tmp_path):
+    Bundle.combine(
+        tmp_path / "starved", [bundles["good"]], DecodeConfig(shortlist=1, frequent_words=0, precision="int8")
+    )
+    assert challenge("starved").promoted
+    decision = challenge("good")
+    assert decision.promoted and decision.evidence.comparison.gain > 3
+
+
 def test_a_dry_run_moves_nothing(challenge):
     assert challenge("good", dry_run=True).action == "would promote"
     assert nmtsweep.champions() == {}

@@ -1,0 +1,1 @@
+"""What translates what, learned from the training pairs by word alignment."""

@@ -1,0 +1,1 @@
+"""`nmtsweep serve`: the champions over HTTP, in LibreTranslate's protocol."""

@@ -1,0 +1,99 @@
+"""Gathers concurrent requests into batches, and translates them on one thread."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from nmt_core.data.direction import Direction
+from nmt_core.system import Scored
+from nmtsweep.serving.champions import Champions
+
+_MOST_WAITING_CHARACTERS = 2_000_000
+_BATCH_CHARACTERS = 50_000  # past this, other directions get a turn
+_LULL_SECONDS = 0.003
+_MOST_LULLS = 8
+
+
+class BusyError(Exception):
+    """Too much is waiting already."""
+
+
+class Manner(NamedTuple):
+    """Requests share a batch if they agree in this."""
+
+    direction: Direction
+    n_best: int
+    terms: tuple[tuple[str, str], ...]
+
+
+class Answer(NamedTuple):
+    translations: list[list[Scored]]
+    version: int
+
+
+@dataclass(eq=False)
+class _Job:
+    manner: Manner
+    texts: list[str]
+    answer: asyncio.Future[Answer] = field(default_factory=asyncio.Future)
+
+    @property
+    def size(self) -> int:
+        return sum(len(text) + 1 for text in self.texts)
+
+
+class Batcher:
+    def __init__(self, champions: Champions) -> None:
+        self._champions, self._thread = champions, ThreadPoolExecutor(1)
+        self._waiting: list[_Job] = []
+        self._characters, self._crowd = 0, 0
+        self._worker: asyncio.Task[None] | None = None
+
+    async def translate(self, manner: Manner, texts: list[str]) -> Answer:
+        job = _Job(manner, texts)
+        if self._characters + job.size > _MOST_WAITING_CHARACTERS:
+            raise BusyError
+        self._waiting.append(job)
+        self._characters += job.size
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await job.answer
+
+    async def _work(self) -> None:
+        while self._waiting:
+            await self._let_the_crowd_return()
+            batch = self._take_batch()
+            try:
+                outcome = await asyncio.get_running_loop().run_in_executor(self._thread, self._run, batch)
+            except Exception as error:
+                outcome = [error] * len(batch)
+            self._crowd = len(batch) + len(self._waiting)
+            for job, one in zip(batch, outcome, strict=True):
+                if not job.answer.cancelled():
+                    job.answer.set_exception(one) if isinstance(one, Exception) else job.answer.set_result(one)
+
+    async def _let_the_crowd_return(self) -> None:
+        """Clients that were just answered soon ask again. A lone client never waits."""
+        for _ in range(_MOST_LULLS):
+            if (before := len(self._waiting)) >= self._crowd:
+                return
+            await asyncio.sleep(_LULL_SECONDS)
+            if len(self._waiting) == before:
+                return
+
+    def _take_batch(self) -> list[_Job]:
+        batch, rest, size = list[_Job](), list[_Job](), 0
+        for job in self._waiting:
+            joins = job.manner == self._waiting[0].manner and size < _BATCH_CHARACTERS
+            (batch if joins else rest).append(job)
+            size += job.size * joins
+        self._waiting, self._characters = rest, self._characters - size
+        return batch
+
+    def _run(self, batch: list[_Job]) -> list[Answer | Exception]:
+        direction, count, terms = batch[0].manner
+        serving = self._champions.serving(direction)
+        found = serving.translator.n_best([text for job in batch for text in job.texts], dict(terms), count)
+        return [Answer(list(islice(found, len(job.texts))), serving.version) for job in batch]
