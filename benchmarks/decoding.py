@@ -78,7 +78,7 @@ class Benchmark:
     def lstm(self) -> None:
         specimen = Specimen.trained(multi30k(self._data), "en-de", LSTM, self._seconds)
         folder = str(specimen.bundle.folder)
-        contenders = {"float32": {"precision": "float32"}, "fast": FAST}
+        contenders: dict[str, dict[str, Any]] = {"float32": {"precision": "float32"}, "fast": FAST}
         rates = self._race(
             "lstm_32",
             {name: ENGINES["nmtsweep"](folder, self._device, 32, **own) for name, own in contenders.items()},
@@ -135,6 +135,7 @@ class Benchmark:
         }
         exact = {
             "float32": ("nmtsweep", ours, {"precision": "float32"}),
+            "float32_plain_text": ("nmtsweep", ours, {"precision": "float32", "text": "plain"}),
             "ctranslate2_float32": ("ctranslate2", theirs, peer | {"compute_type": "float32"}),
         }
 

@@ -44,6 +44,7 @@ _SPEED_SETTINGS = {
     "train.warmup": 1e-5,
     "train.learning_rate": 5e-4,
 }
+_REDUCED = {"train.shortlist": 2048}
 _PEER_LEARNING_RATE = 4e-3
 PEER_KINDS: list[type[Peer]] = [Eole, Sockeye]
 KINDS: list[type[Toolkit]] = [Own, *PEER_KINDS]
@@ -79,6 +80,10 @@ class Benchmark:
                 self.figures[f"{shape}_{kind.name}_{name}"] = getattr(throughput, name)
         (ours, variant), peer = best.pop(Own), max(best, key=lambda kind: best[kind])
         self.figures[f"{shape}_speed_ratio"] = ours.tokens_per_second / best[peer][0].tokens_per_second
+        # Apart, since the peers have nothing like it and it is not the same arithmetic.
+        reduced = measure(Own(self.job(RunConfig.parse(config.flat() | _REDUCED)), variant), self._seconds)
+        self.figures[f"{shape}_reduced_tokens_per_second"] = reduced.tokens_per_second
+        self.figures[f"{shape}_reduced_speed_ratio"] = reduced.tokens_per_second / best[peer][0].tokens_per_second
 
         model = build_model(config.model, config.tokenizer.vocabulary_size)
         limit = matrix_flops(self.device, torch.bfloat16 if has_bfloat16(self.device) else torch.float32)

@@ -15,6 +15,7 @@ from nmt_core.errors import RunError
 from nmt_core.models import build_model
 from nmt_core.models.base import Model
 from nmt_core.runtime.devices import side_by_side
+from nmt_core.runtime.onednn import use_onednn
 from nmt_core.runtime.search_graphs import Resident
 from nmt_core.search.base import Effort, Hypothesis, Request
 from nmt_core.search.decoder import StepDecoder
@@ -52,6 +53,9 @@ class NeuralSystem:
 
             for model in models:
                 quantise(model)
+        else:
+            for model in models:
+                use_onednn(model)
         return system
 
     def translate(self, sentences: Sequence[str], count: int = 1) -> list[list[Scored]]:

@@ -23,9 +23,10 @@ def without_loops(translation: str, source: str) -> str:
     source_words = _WORD.findall(source.casefold())
     scale = 2 if _UNSPACED.search(translation) else 1  # a letter there is about half a word
     # A source that repeats a phrase may have its words repeated anywhere, since word order changes.
-    allowed = max(_most_repeats(source_words, 2 * (2 if _UNSPACED.search(source) else 1)), _longest_run(source_words))
+    run = _longest_run(source_words)
+    allowed = max(run, _most_repeats(source_words, 4 if _UNSPACED.search(source) else 2))
     while (hits := list(_WORD.finditer(translation))) and (
-        loop := _first_loop([hit[0].casefold() for hit in hits], allowed, scale)
+        loop := _first_loop([hit[0].casefold() for hit in hits], run, allowed, scale)
     ):
         first, last = loop
         translation = translation[: hits[first - 1].end()] + translation[hits[last - 1].end() :]
@@ -40,7 +41,7 @@ def _longest_run(words: list[str]) -> int:
     return max((len(list(run)) for _, run in groupby(words)), default=1)
 
 
-def _first_loop(words: list[str], allowed: int, scale: int) -> tuple[int, int] | None:
+def _first_loop(words: list[str], run: int, allowed: int, scale: int) -> tuple[int, int] | None:
     """The words [first, last) of one repeat too many: of a phrase in a row, or of three words anywhere."""
     earlier: dict[str, list[int]] = {}
     seen = Counter[tuple[str, ...]]()
@@ -50,7 +51,7 @@ def _first_loop(words: list[str], allowed: int, scale: int) -> tuple[int, int] |
             if size > _LONGEST_PHRASE:
                 break
             # A doubled word can be grammar, as in German "die die", unless it is all there is.
-            times = allowed + (size <= scale and len(words) > 2 * size)
+            times = allowed if size > scale else max(run, 1 + (len(words) > 2 * size))
             if words[start : start + (times + 1) * size] == words[start:place] * (times + 1):
                 return place, place + size
         earlier[word].append(place)

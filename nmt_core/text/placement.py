@@ -41,7 +41,11 @@ def places(vocabulary: Vocabulary, source: str, translation: str, insertions: Se
         return [len(translation)] * len(insertions)
     origins = _origins(vocabulary, [hit[0] for hit in sources], [hit[0] for hit in targets])
     gaps = np.searchsorted([hit.start() for hit in sources], [one.place for one in insertions]).tolist()
-    cuts = [_best_cut(origins, gap) for gap in gaps]
+    before_the_stop = len(targets) - (targets[-1][0] in ".!?。！？")
+    cuts = [
+        _best_cut(origins, gap) if gap == len(sources) else min(_best_cut(origins, gap), before_the_stop)
+        for gap in gaps
+    ]
     for number, (one, following) in enumerate(pairwise(insertions)):
         if one.opens and following.is_tag and not following.opens and gaps[number] < gaps[number + 1]:
             cuts[number : number + 2] = _best_window(origins[:, gaps[number] : gaps[number + 1]].sum(1))

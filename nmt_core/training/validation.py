@@ -15,6 +15,7 @@ from nmt_core.errors import InputError
 from nmt_core.metrics import metric
 from nmt_core.models.base import Model
 from nmt_core.models.dropout import Dropout
+from nmt_core.runtime.onednn import use_onednn
 from nmt_core.system import NeuralSystem
 from nmt_core.translator import Translator
 from nmt_core.vocabulary import Vocabulary
@@ -30,6 +31,7 @@ class Validator:
         if not len(encoded):
             raise InputError("every line of the dev set is too long. Put a sentence on each line.")
         device = model.embedding.device
+        use_onednn(model)
         batches = Batches(encoded, config.train.batch_tokens, model.packs_sentences).epoch()
         self._batches = [Batch.of(source.to(device), target.to(device)) for source, target in batches]
         self._model, self._tokens = model, int(encoded.lengths[:, 1].sum())

@@ -22,7 +22,7 @@ from nmt_core.metrics import score
 from nmt_core.models.attention import attend, attention_bias
 from nmt_core.models.base import thinned
 from nmt_core.models.dropout import Dropout
-from nmt_core.runtime import int8, search_graphs
+from nmt_core.runtime import int8, onednn, search_graphs
 from nmt_core.runtime.search_graphs import Resident
 from nmt_core.search.base import Effort
 from nmt_core.search.decoder import SearchShape
@@ -81,6 +81,14 @@ def test_an_int8_model_is_close_to_float32_and_heeds_no_batch_mate(variant):
     found, exact = step_log_probs(quantised, sources), step_log_probs(model, sources)
     assert 0 < (found - exact).abs().mean() < 0.06 * exact.std()
     torch.testing.assert_close(step_log_probs(quantised, sources[:1]), found[:1], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_onednn_changes_no_result(variant, monkeypatch):
+    monkeypatch.setattr(onednn, "_SMALLEST_PRODUCT", 0)
+    model, sources = frozen(variant), random_sentences(6)
+    onednn.use_onednn(routed := copy.deepcopy(model))
+    torch.testing.assert_close(step_log_probs(routed, sources), step_log_probs(model, sources), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,7 @@ def quoted(text):
 SAVED = {
     "bare.tsv": tabbed,
     "header.TSV": lambda pairs: tabbed([("DE", "EN-us"), *(pair[::-1] for pair in pairs)]),
+    "titled.tsv": lambda pairs: tabbed([("My list", ""), (), *pairs]),
     "credits.txt": lambda pairs: tabbed((*pair, "CC-BY") for pair in pairs),
     "numbered.tsv": lambda pairs: tabbed((str(number), *pair) for number, pair in enumerate(pairs)),
     "spreadsheet.tsv": lambda pairs: table([("src", "trg"), *pairs], dialect="excel-tab"),

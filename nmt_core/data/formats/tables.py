@@ -35,6 +35,8 @@ def read_table(file: File, reading: Reading) -> Texts:
             break
     else:
         header, columns = [], unnamed_columns(file, reading, regular)
+        while len(head) > 1 and sum(map(bool, head[0][1])) < 2:
+            reading.note(f"{file.name}, line {head.pop(0)[0]}: skipped, since it has one cell like a title")
     width = max(width, columns.source + 1, columns.target + 1)
 
     count, malformed = 0, list[int]()

@@ -51,7 +51,7 @@ def _units(file: File, reading: Reading) -> Iterator[Element]:
             if "encoding" in error.msg.lower() or "UTF-8" in error.msg:
                 file.refuse(not_text(reading.encoding), error.lineno)
             hint = " External entities are never loaded." * ("entity" in error.msg.lower())
-            file.refuse(f"not well-formed XML ({error.msg.partition(', line')[0]}).{hint}", error.lineno)
+            file.refuse(f"not well-formed XML ({error.msg.partition(', line')[0].strip()}).{hint}", error.lineno)
 
 
 def _name(element: Element) -> str:
