@@ -35,7 +35,7 @@ class Specimen:
         folder = KEPT_IN / value_digest(prepared.summary.digest, settings, float(seconds))
         if not folder.exists():
             print(f"Training {settings} for {seconds:.0f} s", file=sys.stderr)
-            config = Sizing(prepared.summary, describe(open_device()), seconds).configure(settings)
+            config = Sizing(prepared.summary.characters, describe(open_device()), seconds).configure(settings)
             trainer = Trainer(prepared, config, checkpoint := folder.with_suffix(".checkpoint"))
             trainer.run()
             trainer.write_bundle(folder)

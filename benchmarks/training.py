@@ -118,7 +118,7 @@ class Benchmark:
 
     def contest(self, name: str, minutes: float) -> None:
         """Test BLEU after this long. A peer gets our default's shape, and a schedule fitted to its speed."""
-        config = Sizing(self.prepared.summary, describe(self.device), 60 * minutes).configure({})
+        config = Sizing(self.prepared.summary.characters, describe(self.device), 60 * minutes).configure({})
         rows = self.prepared.rows("test")
         sources = [row[0] for row in rows]
         if name == Own.name:

@@ -20,6 +20,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
 from nmt_core.files import remove, value_digest
 from tasks.announcements import ProgressBar, announce_links, announce_table, say
@@ -58,7 +59,8 @@ def direction_flow(sweep: str, direction: str) -> DirectionResult | State[Any]:
     """Finds the best model for one direction, and puts it through the promotion gate."""
     run, started = current_sweep.get(), time.monotonic()
     run.watched[1:] = [UUID(flow_run.id)]
-    campaign = Campaign(run, prepare_data(run.workspace, run.config.name, run.config.data, direction), started)
+    data = run.plan.directions[Direction.parse(direction)].config.data
+    campaign = Campaign(run, prepare_data(run.workspace, run.config.name, data, direction), started)
     try:
         result = _search_and_promote(campaign)
     except (InputError, NoModelError):

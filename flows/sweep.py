@@ -11,8 +11,9 @@ from flows.direction import NoModelError, current_sweep, direction_flow
 from nmt_core.config import DataConfig, Objective, Strings
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
+from search_spaces.config import Search
 from tasks.announcements import announce_failure, announce_links
-from tasks.config import USUAL_BUDGET, Budget, Name, Promotion, SweepConfig, WrittenSpace
+from tasks.config import USUAL_BUDGET, Budget, Name, Overrides, Promotion, SweepConfig, WrittenSpace
 from tasks.lanes import InterruptedJobError
 from tasks.planning import Plan
 from tasks.registry import Registry
@@ -43,6 +44,8 @@ def sweep_flow(
     fixed: dict[str, Any] = {},
     promotion: Promotion = Promotion(),  # noqa: B008 (it is frozen)
     objective: Objective = "bleu",
+    search: Search = Search(),  # noqa: B008
+    overrides: Overrides = {},
 ) -> State[SweepResult]:
     """Trains many models for each direction, and promotes the best if it beats the champion.
 
@@ -55,6 +58,8 @@ def sweep_flow(
         fixed: Settings taken out of the search, such as {"train.max_updates": 2000}.
         promotion: What a model must show on the gate set to become the champion.
         objective: The score that trials are chosen by, and promotion is decided on.
+        search: How trials are chosen and stopped.
+        overrides: Changes for some directions, such as {"*-ja": {"budget.trials": 8}}.
     """
     workspace = Workspace.open()
     config = SweepConfig(
@@ -66,6 +71,8 @@ def sweep_flow(
         fixed=fixed,
         promotion=promotion,
         objective=objective,
+        search=search,
+        overrides=overrides,
     ).anchored(enter_base_folder())
     with workspace.try_lock(sweep_label(name), _SECONDS_TO_WAIT_FOR_LOCK) as held:
         if not held:
@@ -93,7 +100,7 @@ def _sweep(workspace: Workspace, config: SweepConfig) -> State[SweepResult]:
     workspace.require_room()
     settle(workspace, config.name)
     plan = Plan.of(config, workspace)
-    with SweepRun.start(workspace, config, plan.spaces) as run:
+    with SweepRun.start(workspace, config, plan) as run:
         current_sweep.set(run)
         runs_page = f"experiments/{run.record.run.info.experiment_id}/runs"
         trials = tracking_in(workspace).link(runs_page, searchFilter="tags.kind = 'train'")
@@ -102,7 +109,7 @@ def _sweep(workspace: Workspace, config: SweepConfig) -> State[SweepResult]:
         )
         run.record.log_text("sweep.json", config.model_dump_json(indent=2))
         try:
-            results = {str(direction): _run_direction(run, direction) for direction in plan.sources}
+            results = {str(direction): _run_direction(run, direction) for direction in plan.directions}
         except InterruptedJobError:
             return Cancelled(message="Cancelled. Running the sweep again resumes it.")
         result = SweepResult(name=config.name, objective=config.objective, directions=results)

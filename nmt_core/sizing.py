@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from nmt_core.config import RunConfig
-from nmt_core.data.prepared import Summary
 from nmt_core.schema import Settings, flatten
 
 _CHARACTERS_PER_TARGET_TOKEN = 8  # counting both sides
@@ -64,7 +63,8 @@ _SCALES = [
 
 @dataclass(frozen=True)
 class Sizing:
-    corpus: Summary
+    characters: int
+    """In both sides of the training pairs."""
     hardware: Hardware
     seconds: float | None = None
     """How long one model may train."""
@@ -74,7 +74,7 @@ class Sizing:
     @property
     def vocabulary(self) -> int:
         """It grows with the square root of the corpus, like the number of common words."""
-        pieces = (4.0 if self.hardware.gpus else 5.0) * math.sqrt(self.corpus.characters)
+        pieces = (4.0 if self.hardware.gpus else 5.0) * math.sqrt(self.characters)
         return int(np.clip(round(pieces / 256) * 256, 1024, 32_000))
 
     @property
@@ -120,14 +120,26 @@ class Sizing:
         architecture = RunConfig.parse(settings).model.architecture
         return RunConfig.parse(self.defaults(architecture) | settings)
 
+    @staticmethod
+    def parameters(config: RunConfig, rows: int | None = None) -> int:
+        """Roughly, and with this many `rows` in the embedding."""
+        scale = _Scale(config.model.width, config.model.encoder_layers, config.model.decoder_layers)
+        return scale.parameters(rows or config.tokenizer.vocabulary_size)
+
+    def expected_seconds(self, config: RunConfig) -> float:
+        train = config.train
+        updated = (train.max_updates or 0) * train.accumulate * train.batch_tokens
+        tokens = (updated or train.max_epochs * self._corpus_tokens) * (2 if train.rdrop else 1)
+        parameters = self.parameters(config, self._rows_at_work if train.shortlist else None)
+        return min(self.hardware.seconds_for(parameters, tokens), train.max_seconds or math.inf)
+
     def company(self, settings: Settings) -> int:
         """How many trials with these settings should share a GPU: enough to fill it, if they fit."""
         if not self.hardware.gpus:
             return 1
         config = self.configure(settings)
         model, tokens = config.model, config.train.batch_tokens * (2 if config.train.rdrop else 1)
-        scale = _Scale(model.width, model.encoder_layers, model.decoder_layers)
-        parameters = scale.parameters(config.tokenizer.vocabulary_size)
+        parameters = self.parameters(config)
         activations = tokens * model.width * (model.encoder_layers + model.decoder_layers)
         needed = 48 * parameters + 80 * activations + _GPU_BYTES_FOR_LOGITS
         fitting = self.hardware.gpu_bytes // (2 * needed)  # half is left for trials wider than this one
@@ -145,7 +157,7 @@ class Sizing:
 
     @property
     def _corpus_tokens(self) -> float:
-        return self.corpus.characters / _CHARACTERS_PER_TARGET_TOKEN
+        return self.characters / _CHARACTERS_PER_TARGET_TOKEN
 
     def _affordable_tokens(self, scale: _Scale) -> float:
         seconds = self.seconds or _SECONDS_WITHOUT_A_LIMIT

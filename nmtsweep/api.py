@@ -47,16 +47,23 @@ def init(folder: str | Path = ".") -> Path:
 
 @own_packages()
 def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
-    """Check a sweep file and say what it would do. Nothing is trained."""
+    """Check a sweep file and say what it would do, with rough estimates for this machine. Nothing is trained."""
+    from tasks.estimates import estimate
+    from tasks.lanes import Lanes
+
     _, config, checked = _checked(file, settings)
+    devices, hardware = Lanes(checked.most_trials).layout()
+    directions, searched = {}, set[str]()
+    for direction, (own, spaces, sources) in checked.directions.items():
+        figures = estimate(own, spaces.train, sources, hardware, len(devices)).model_dump()
+        directions[str(direction)] = {"train": [corpus.name for corpus in sources.train], **figures}
+        searched |= spaces.train.varying() | spaces.assemble.varying()
     return {
         "name": config.name,
         "budget": config.budget.or_usual().model_dump(),
-        "searched": sorted(checked.spaces.train.varying() | checked.spaces.assemble.varying()),
-        "directions": {
-            str(direction): {"train": [corpus.name for corpus in sources.train]}
-            for direction, sources in checked.sources.items()
-        },
+        "searched": sorted(searched),
+        "directions": directions,
+        "total": {key: round(sum(one[key] for one in directions.values()), 1) for key in figures},
     }
 
 

@@ -46,7 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(commands.sweep, "run a sweep to its end; run again, it resumes", "budget.trials=8")
     add("file", metavar="FILE")
-    add("--dry-run", action="store_true", help="check the file and the data, and train nothing")
+    add("--dry-run", action="store_true", help="check it, list its trials, time and disk, and train nothing")
 
     add = command(commands.up, "run Prefect, MLflow and a worker, until Ctrl-C", reports=False)
     add("--prefect-port", type=int, default=4200, metavar="N", help="default: %(default)s")

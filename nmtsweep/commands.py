@@ -42,10 +42,13 @@ def sweep(arguments: Namespace) -> None:
     if not arguments.dry_run:
         return _show_sweep(arguments, api.sweep(arguments.file, arguments.settings))
     plan = api.plan(arguments.file, arguments.settings)
-    budget = " or ".join(f"{limit:g} {unit}" for unit, limit in plan["budget"].items() if limit)
-    rows = [(direction, budget, ", ".join(one["train"])) for direction, one in plan["directions"].items()]
+    rows = [
+        (direction, one["trials"], one["minutes"], one["megabytes"], ", ".join(one.get("train", [])))
+        for direction, one in (plan["directions"] | {"in all": plan["total"]}).items()
+    ]
+    table = _table(["direction", "trials", "minutes", "MB", "source text"], rows, ",.1f")
     searched = f"Searched: {', '.join(plan['searched']) or 'nothing'}"
-    return _show(arguments, plan, f"{_table(['direction', 'budget', 'source text'], rows)}\n\n{searched}")
+    return _show(arguments, plan, f"{table}\n\nThe figures are rough, and for this machine.\n{searched}")
 
 
 def up(arguments: Namespace) -> None:
@@ -199,7 +202,7 @@ def _show(arguments: Namespace, result: object, text: str) -> None:
     print(to_json(result).decode() if arguments.json else text)
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]], numbers: str = ".2f") -> str:
     from tabulate import tabulate
 
-    return tabulate(rows, columns, floatfmt=".2f", missingval="-")
+    return tabulate(rows, columns, floatfmt=numbers, missingval="-")

@@ -39,9 +39,9 @@ def train_one(direction: str, train: str | list[str], dev: str | None, output: P
     # A gate is held out here too, or this model would have seen the sentences that its promotion turns on.
     prepared = prepare(Sources.locate(data, Direction.parse(direction), cache), cache)
     print(prepared.describe(), file=sys.stderr)
-    config = Sizing(prepared.summary, describe(device), asked.train.max_seconds, asked.train.max_updates).configure(
-        settings
-    )
+    config = Sizing(
+        prepared.summary.characters, describe(device), asked.train.max_seconds, asked.train.max_updates
+    ).configure(settings)
 
     checkpoint = output.absolute().with_name(f"{output.absolute().name}.checkpoint")
     trainer = Trainer(prepared, config, checkpoint)

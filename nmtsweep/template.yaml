@@ -27,6 +27,11 @@ space: default                      # default, transformer, lstm, fast, a file, 
 # fixed:                            # settings taken out of the search
 #   train.max_updates: 2000
 
+# search: {sampler: tpe, pruner: none}   # by default, trials learn from other directions and earlier sweeps
+
+# overrides:                        # for some directions, in the form that --set takes
+#   "*-de": {budget.trials: 8}
+
 # promotion:                        # what a model must show to replace the champion
 #   min_gain: 0.3
 #   significance: 0.05

@@ -15,6 +15,7 @@ from nmt_core.errors import InputError
 from nmt_core.files import value_digest
 from nmt_core.schema import Section, Settings, flatten, read_yaml, suggestion
 from search_spaces.domains import DOMAIN_KEYS, Choices, Domain, Range, parse_domain
+from search_spaces.encoding import Encoding
 
 SHIPPED = {path.stem: path for path in (Path(__file__).parent / "shipped").glob("*.yaml")}
 _USUAL_ASSEMBLY = Path(__file__).with_name("assembly.yaml")
@@ -66,6 +67,13 @@ class Space:
 
     def distributions(self, params: Settings) -> dict[str, BaseDistribution]:
         return {name: self.domains[name].distribution() for name in params}
+
+    def encoding(self) -> Encoding:
+        architectures = self.domains[ARCHITECTURE].corners()
+        active = {architecture: set(self._active(architecture).values()) for architecture in architectures}
+        used = {ARCHITECTURE}.union(*active.values())
+        varying = [name for name, domain in self.domains.items() if name in used and _varies(domain)]
+        return Encoding({name: self.domains[name].distribution() for name in varying}, ARCHITECTURE, active)
 
     def varying(self) -> set[str]:
         return {_path(name) for name, domain in self.domains.items() if _varies(domain)}

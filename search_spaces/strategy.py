@@ -1,39 +1,43 @@
-"""Which point to try next, and which trial to stop."""
+"""The samplers and pruners that a sweep can name."""
 
 import warnings
+from collections.abc import Callable, Iterable
 
-from optuna import Study
 from optuna.exceptions import ExperimentalWarning
-from optuna.pruners import BasePruner
-from optuna.samplers import BaseSampler, TPESampler
-from optuna.trial import FrozenTrial, TrialState
+from optuna.pruners import BasePruner, MedianPruner, NopPruner, SuccessiveHalvingPruner
+from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
+
+from search_spaces.config import Search
+from search_spaces.pruning import MarginPruner
+from search_spaces.space import Space
+from search_spaces.transfer import Past, TransferSampler
 
 _RANDOM_TRIALS = 4  # Optuna's 10 would be a small budget's whole sweep
 
+Samplers = Callable[[int], BaseSampler]
+"""The sampler for a trial, given a seed of the trial's own."""
 
-def sampler(seed: int) -> BaseSampler:
-    """TPE that models each architecture's params together. A reopened study needs a new seed."""
+
+def tpe(seed: int) -> BaseSampler:
+    """It models each architecture's params together."""
     with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
         return TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, group=True)
 
 
-class MarginPruner(BasePruner):
-    """Stops a trial whose best BLEU so far is well under what the best finished trial had at that point.
+def _gp(seed: int) -> BaseSampler:
+    with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+        return GPSampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
 
-    Pruning at the median kills heavily regularised trials, which start slowly and finish best.
-    Steps are percentages of a run.
-    """
 
-    def __init__(self, margin: float = 0.1, first_step: int = 50) -> None:
-        self._margin, self._first_step = margin, first_step
+def samplers_for(search: Search, space: Space, pasts: Iterable[Past], seed: int) -> Samplers:
+    """`pasts` come the most alike first, and are read only if they are used."""
+    if search.sampler == "transfer":
+        shared = TransferSampler(space.encoding(), pasts, seed)
+        return lambda seed: shared
+    others: dict[str, Samplers] = {"tpe": tpe, "gp": _gp, "random": RandomSampler}
+    return others[search.sampler]
 
-    def prune(self, study: Study, trial: FrozenTrial) -> bool:
-        step = trial.last_step
-        if step is None or not self._first_step <= step < 100:
-            return False
-        finished = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        if not finished:
-            return False
-        leader = max(finished, key=lambda other: other.values[0])
-        pace = max((bleu for at, bleu in leader.intermediate_values.items() if at <= step), default=0)
-        return max(trial.intermediate_values.values()) < (1 - self._margin) * pace
+
+def pruner_for(search: Search) -> BasePruner:
+    pruners = {"margin": MarginPruner, "median": MedianPruner, "halving": SuccessiveHalvingPruner, "none": NopPruner}
+    return pruners[search.pruner]()

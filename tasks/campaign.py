@@ -19,8 +19,9 @@ from nmt_core.metrics import NAMES
 from nmt_core.schema import Settings, flatten
 from nmt_core.sizing import Hardware, Sizing
 from search_spaces.space import ARCHITECTURE
+from search_spaces.strategy import Samplers, pruner_for, samplers_for
 from tasks.budget import Timetable
-from tasks.studies import ask, best_first, studies_in, trials
+from tasks.studies import ask, best_first, describe, seed_for, studies_in, trials
 from tasks.sweep_run import SweepRun
 from tasks.tracking import Record, tracking_in
 
@@ -30,7 +31,7 @@ _LENGTH_SETTINGS = {"train.max_updates", "train.max_epochs"}
 
 class Campaign:
     def __init__(self, run: SweepRun, prepared: Prepared, started: float) -> None:
-        workspace, config, spaces = run.workspace, run.config, run.spaces
+        workspace, (config, spaces, _) = run.workspace, run.plan.directions[prepared.summary.direction]
         self.workspace, self.config, self.spaces, self.lanes = workspace, config, spaces, run.lanes
         self.prepared, self._started = prepared, started
         self.require_not_cancelled = run.require_not_cancelled
@@ -40,7 +41,8 @@ class Campaign:
         scored_by = "" if config.objective == "bleu" else f"-{config.objective}"
         self._same_data = f"{self._family}{prepared.summary.digest}{scored_by}/"
         self.name = f"{self._same_data}{spaces.train.digest}"
-        self.study = self.studies.open(f"{self.name}/train")
+        self.study = self.studies.open(f"{self.name}/train", pruner_for(config.search))
+        describe(self.study, prepared.summary)
         self.scratch = workspace.scratch(config.name) / str(self.direction) / value_digest(self.name)
         self.record = run.record.start_child(str(self.direction), "direction", self.name, direction=str(self.direction))
         self.running: dict[int, float] = {}
@@ -50,7 +52,7 @@ class Campaign:
     def hardware(self) -> Hardware:
         if self.config.promotion.serve_on == "cuda" and not self.lanes.hardware.gpus:
             raise InputError("promotion.serve_on is cuda, and this sweep has no GPU to time models on. Remove it.")
-        alone = Sizing(self.prepared.summary, self.lanes.hardware)
+        alone = Sizing(self.prepared.summary.characters, self.lanes.hardware)
         company = alone.company(self.spaces.train.nearest({}, alone.defaults)[1])
         return alone.hardware.model_copy(update={"company": company})
 
@@ -60,7 +62,7 @@ class Campaign:
 
     @cached_property
     def timetable(self) -> Timetable:
-        useful_seconds = Sizing(self.prepared.summary, self.hardware).useful_seconds
+        useful_seconds = Sizing(self.prepared.summary.characters, self.hardware).useful_seconds
         timetable = Timetable(self.config.budget, self.trials_at_once, useful_seconds, self._started)
         timetable.spent_before = sum(trial.user_attrs.get("budget_seconds", 0) for trial in trials(self.study))
         return timetable
@@ -70,7 +72,7 @@ class Campaign:
         fixed = flatten(self.config.fixed)
         limits = TrainConfig.parse({key: fixed.get(f"train.{key}") for key in ("max_seconds", "max_updates")})
         seconds = limits.max_seconds or self.timetable.trial_seconds
-        return Sizing(self.prepared.summary, self.hardware, seconds, limits.max_updates)
+        return Sizing(self.prepared.summary.characters, self.hardware, seconds, limits.max_updates)
 
     def evaluate(self, bundles: Sequence[Bundle], decode: DecodeConfig, split: str) -> Evaluation:
         on_cpu = self.config.promotion.serve_on == "cpu"
@@ -86,7 +88,11 @@ class Campaign:
         record.log_dataset(self.prepared.summary, [*map(without_secrets, self.config.data.train)])
 
     def next_trial(self) -> optuna.Trial:
-        return ask(self.study, self.spaces.train, self.sizing.defaults, self._starters)
+        return ask(self.study, self.spaces.train, self.sizing.defaults, self._starters, self._samplers)
+
+    @cached_property
+    def _samplers(self) -> Samplers:
+        return samplers_for(self.config.search, self.spaces.train, self.studies.pasts(self.study), seed_for(self.name))
 
     def configure(self, settings: Settings, number: int) -> RunConfig:
         """A trial's config. A length that the user set is cut only where the budget ends."""
@@ -107,11 +113,15 @@ class Campaign:
         """The first trials' params, by role.
 
         They are the best on the latest other data if there is any, the untuned default, and then one trial
-        of each other architecture, which a few random draws could miss.
+        of each other architecture, which a few random draws could miss. A sampler that has a past needs none of those.
         """
         space, defaults = self.spaces.train, self.sizing.defaults
         default, settings = space.nearest({}, defaults)
         others = [name for name in space.domains[ARCHITECTURE].corners() if name != settings[ARCHITECTURE]]
+        if self.config.search.sampler == "transfer" and any(
+            len(past.trials) > 2 for past in self.studies.pasts(self.study)
+        ):
+            others = []
         starters = {DEFAULT_ROLE: default} | {f"first {name}": {ARCHITECTURE: name} for name in others}
         for study in reversed(self._other_studies(self._family)):
             if not study.study_name.startswith(self._same_data) and (ranked := best_first(study)):

@@ -1,15 +1,19 @@
 """The sweep file. The Prefect form is made from the same types."""
 
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
 from nmt_core.config import HELD_OUT_SPLITS, DataConfig, Objective, Strings
+from nmt_core.data.direction import Direction
 from nmt_core.data.downloads import is_url
 from nmt_core.data.text import normalise
-from nmt_core.schema import Section, Settings, flatten, read_yaml
+from nmt_core.errors import InputError
+from nmt_core.schema import Section, Settings, flatten, nest, read_yaml
+from search_spaces.config import Search
 
 
 class Budget(Section):
@@ -71,6 +75,10 @@ Name = Annotated[str, Field(max_length=60, coerce_numbers_to_str=True), AfterVal
 WrittenSpace = Annotated[str, Field(title="Name or file")] | Annotated[dict[str, Any], Field(title="Written here")]
 
 
+Overrides = dict[str, dict[str, Any]]
+"""By direction or pattern: changes in the form that --set takes."""
+
+
 class SweepConfig(Section):
     name: Name
     directions: Strings
@@ -80,30 +88,70 @@ class SweepConfig(Section):
     fixed: dict[str, Any] = Field(default_factory=dict)
     promotion: Promotion = Promotion()
     objective: Objective = "bleu"
+    search: Search = Search()
+    overrides: Overrides = Field(default_factory=dict)
 
     @classmethod
     def read(cls, file: Path, settings: Settings) -> Self:
         """Read a sweep file, with `settings` laid over it. A model's setting among them becomes fixed."""
         written = {key: value for key, value in read_yaml(file).items() if value is not None}
+        return cls._changed(written, settings, str(file)).anchored(file.absolute().parent)
+
+    @classmethod
+    def _changed(cls, written: Settings, settings: Settings, origin: str) -> Self:
         of_models = {key: value for key, value in settings.items() if key.partition(".")[0] in _MODEL_SECTIONS}
         others = {key: value for key, value in settings.items() if key not in of_models}
-        config = cls.parse(written | others, str(file))
-        return config.model_copy(update={"fixed": flatten(config.fixed) | of_models}).anchored(file.absolute().parent)
+        config = cls.parse({**written, **others}, origin)
+        return config.model_copy(update={"fixed": flatten(config.fixed) | of_models})
+
+    def for_direction(self, direction: Direction) -> Self:
+        """With the overrides that match it, the later over the earlier."""
+        config = self
+        for pattern, changes in self.overrides.items():
+            if shared := _SWEEP_WIDE.intersection(key.partition(".")[0] for key in changes):
+                raise InputError(f"overrides: {pattern}: {shared.pop()} is the same for every direction. Move it up.")
+            if fnmatchcase(str(direction), pattern):
+                config = self._changed(config.model_dump(), _dotted(changes), f"overrides: {pattern}")
+        return config
 
     def anchored(self, folder: Path) -> Self:
         """With relative paths made to start at `folder`."""
+
+        def space(written: Any) -> Any:
+            file = folder / Path(written).expanduser() if isinstance(written, str) else None
+            return str(file) if file and file.is_file() else written
+
         config = self.with_locations(lambda text: text if is_url(text) else str(folder / Path(text).expanduser()))
-        if isinstance(self.space, str) and (file := folder / Path(self.space).expanduser()).is_file():
-            return config.model_copy(update={"space": str(file)})
-        return config
+        overrides = {
+            pattern: {key: space(value) if key == "space" else value for key, value in changes.items()}
+            for pattern, changes in config.overrides.items()
+        }
+        return config.model_copy(update={"space": space(self.space), "overrides": overrides})
 
     def with_locations(self, change: Callable[[str], str]) -> Self:
-        given = {split: change(location) for split in HELD_OUT_SPLITS if (location := getattr(self.data, split))}
-        references = {split: [*map(change, locations)] for split, locations in self.data.references.items()}
-        data = self.data.model_copy(
-            update={"train": [*map(change, self.data.train)], "references": references, **given}
-        )
-        return self.model_copy(update={"data": data})
+        def changed(value: Any) -> Any:
+            return (
+                [*map(changed, value)]
+                if isinstance(value, list)
+                else change(value)
+                if isinstance(value, str)
+                else value
+            )
+
+        def moved(settings: Settings) -> dict[str, Any]:
+            return {key: changed(value) if key.startswith(_LOCATIONS) else value for key, value in settings.items()}
+
+        data = DataConfig.parse(nest(moved(flatten({"data": self.data.model_dump()})))["data"])
+        overrides = {pattern: moved(_dotted(changes)) for pattern, changes in self.overrides.items()}
+        return self.model_copy(update={"data": data, "overrides": overrides})
 
 
+def _dotted(changes: Settings) -> dict[str, Any]:
+    """A space written in place stays whole."""
+    whole = {key: value for key, value in changes.items() if key == "space"}
+    return flatten({key: value for key, value in changes.items() if key not in whole}) | whole
+
+
+_LOCATIONS = tuple(f"data.{key}" for key in ("train", *HELD_OUT_SPLITS, "references"))
+_SWEEP_WIDE = {"name", "directions", "objective", "overrides"}
 _MODEL_SECTIONS = {"tokenizer", "model", "train", "decode", "ensemble"}

@@ -47,8 +47,9 @@ def main(device: str, threads: str, *descriptors: str) -> None:
     open_device(device)  # it tunes the allocator, which has to come before any thread
     follow_parent()
     gc.freeze()  # or every collection would walk all of torch
-    for descriptor in descriptors:
+    for descriptor in descriptors[1:]:
         Thread(target=lane, args=[int(descriptor), device, int(threads)]).start()
+    lane(int(descriptors[0]), device, int(threads))  # once the main thread has ended, no thread pool can start
 
 
 if __name__ == "__main__":

@@ -84,15 +84,23 @@ class Lanes:
     @cached_property
     def hardware(self) -> Hardware:
         """What each process has. Asking starts them."""
+        devices, hardware = self.layout()
+        self._hosts = [
+            _Host(device, hardware.threads, MOST_TRIALS_ON_A_GPU if hardware.gpus else 1) for device in devices
+        ]
+        for host in self._hosts:
+            host.connection(0)
+        return hardware
+
+    def layout(self) -> tuple[list[str], Hardware]:
+        """The device of each process that there would be, and what each has."""
         from nmt_core.runtime.devices import describe, open_device
 
         hardware = describe(open_device())
         devices = hardware.gpus or ["cpu"] * min(hardware.threads, _MOST_CPU_LANES, self.most)
-        threads = 1 if hardware.gpus else hardware.threads // len(devices)
-        self._hosts = [_Host(device, threads, MOST_TRIALS_ON_A_GPU if hardware.gpus else 1) for device in devices]
-        for host in self._hosts:
-            host.connection(0)
-        return hardware.model_copy(update={"threads": threads})
+        return devices, hardware.model_copy(
+            update={"threads": 1 if hardware.gpus else hardware.threads // len(devices)}
+        )
 
     @property
     def hosts(self) -> list[_Host]:

@@ -30,9 +30,9 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Crashed
 
 from nmt_core.files import staged
-from search_spaces.space import Spaces
 from tasks.config import SweepConfig
 from tasks.lanes import InterruptedJobError, Lanes
+from tasks.planning import Plan
 from tasks.studies import studies_in
 from tasks.tracking import Record, tracking_in
 from tasks.workspace import Workspace, sweep_label
@@ -43,9 +43,9 @@ _SECONDS_BETWEEN_LOOKS = 2
 
 
 class SweepRun:
-    def __init__(self, workspace: Workspace, config: SweepConfig, spaces: Spaces) -> None:
-        self.workspace, self.config, self.spaces = workspace, config, spaces
-        self.lanes = Lanes(most=config.budget.or_usual().trials)
+    def __init__(self, workspace: Workspace, config: SweepConfig, plan: Plan) -> None:
+        self.workspace, self.config, self.plan = workspace, config, plan
+        self.lanes = Lanes(most=plan.most_trials)
         tracking = tracking_in(workspace)
         own_tags = {"sweep": config.name, "kind": "sweep"}
         self.record = tracking.start(tracking.experiment(config.name), config.name, own_tags, key="sweep")
@@ -55,10 +55,10 @@ class SweepRun:
 
     @classmethod
     @contextmanager
-    def start(cls, workspace: Workspace, config: SweepConfig, spaces: Spaces) -> Iterator["SweepRun"]:
+    def start(cls, workspace: Workspace, config: SweepConfig, plan: Plan) -> Iterator["SweepRun"]:
         """Inside the sweep's flow, with its lock held."""
         mark(workspace, config.name, flow_run.id)
-        run, over = cls(workspace, config, spaces), threading.Event()
+        run, over = cls(workspace, config, plan), threading.Event()
         # The thread needs this one's Prefect settings.
         threading.Thread(target=copy_context().run, args=[run._watch, over], daemon=True).start()
         try:

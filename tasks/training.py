@@ -145,4 +145,4 @@ class _Watcher:
         for validation in news:
             self._trial.report(validation.score, validation.percent)
         is_yardstick = self._trial.user_attrs.get("role") == DEFAULT_ROLE  # the gain is measured against it
-        return is_yardstick or not (news and self._trial.should_prune())
+        return is_yardstick or progress.fraction == 1 or not (news and self._trial.should_prune())

@@ -16,8 +16,8 @@ from nmt_core.data.prepared import Prepared
 from nmt_core.errors import DivergedError
 from nmt_core.files import value_digest
 from nmt_core.models import build_model
-from nmt_core.models.base import Model
 from nmt_core.runtime.devices import describe, open_device
+from nmt_core.sizing import Sizing
 from nmt_core.training.checkpoint import load_checkpoint, save_checkpoint
 from nmt_core.training.progress import Callback, Progress, Validation
 from nmt_core.training.update import Learner
@@ -40,7 +40,8 @@ class Trainer:
         model.initialise(torch.Generator().manual_seed(train.seed))
         self.batches = Batches(self.pairs, train.batch_tokens, model.packs_sentences, train.seed)
         self._max_updates = train.max_updates or math.ceil(train.max_epochs * self.batches.per_epoch / train.accumulate)
-        self.learner = Learner(model, train, self.device, self.batches.mean_tokens, self._expected_seconds(model))
+        seconds = Sizing(prepared.summary.characters, describe(self.device)).expected_seconds(config)
+        self.learner = Learner(model, train, self.device, self.batches.mean_tokens, seconds)
         dev = prepared.rows("dev")
         self._validator = Validator(self.learner.averaged, self.vocabulary, prepared.summary.direction, dev, config)
         self._best = self.learner.average.clone()
@@ -105,12 +106,6 @@ class Trainer:
             self.learner.update(source, target, rates, *map(torch.from_numpy, shortlist))
         else:
             self.learner.update(source, target, rates)
-
-    def _expected_seconds(self, model: Model) -> float:
-        train = self.config.train
-        tokens = self._max_updates * train.accumulate * self.batches.mean_tokens * (2 if train.rdrop else 1)
-        seconds = describe(self.device).seconds_for(sum(map(Tensor.numel, model.parameters())), tokens)
-        return min(seconds, train.max_seconds or math.inf)
 
     def _learning_rate(self) -> float:
         train, progress = self.config.train, self.progress

@@ -3,20 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nmt_core.config import ARCHITECTURES, RunConfig
-from nmt_core.data.direction import Direction
-from nmt_core.data.prepared import Summary
 from nmt_core.errors import InputError
 from nmt_core.schema import parse_assignments, parse_yaml
 from nmt_core.sizing import Hardware, Sizing
 
 CPU = Hardware(gpus=[], threads=1, bfloat16=True)
 GPU = Hardware(gpus=["cuda:0"], gpu_bytes=80 * 2**30, threads=1, bfloat16=True)
-
-
-def corpus_of(characters):
-    return Summary(
-        direction=Direction("en", "de"), digest="", read=0, pairs={}, dropped={}, parts=[], characters=characters
-    )
 
 
 def test_yaml_scalars_mean_what_they_say():
@@ -62,20 +54,20 @@ def test_a_mistake_is_named_by_its_dotted_path(settings, message):
     st.sampled_from(ARCHITECTURES),
 )
 def test_fitted_defaults_are_valid_for_any_job(characters, hardware, seconds, architecture):
-    config = Sizing(corpus_of(characters), hardware, seconds).configure({"model.architecture": architecture})
+    config = Sizing(characters, hardware, seconds).configure({"model.architecture": architecture})
     assert (config.model.architecture, config.train.max_seconds) == (architecture, seconds)
 
 
 def test_the_default_model_grows_with_the_corpus_the_device_and_the_time():
     def width(characters, hardware, seconds):
-        return Sizing(corpus_of(characters), hardware, seconds).configure({}).model.width
+        return Sizing(characters, hardware, seconds).configure({}).model.width
 
     assert width(10**9, CPU, 60) < width(10**9, CPU, 10_000) < width(10**9, GPU, 10_000) > width(10**6, GPU, 10_000)
 
 
 def test_fewer_trials_share_a_gpu_as_models_grow_or_memory_shrinks():
     def company(hardware, width):
-        return Sizing(corpus_of(10**6), hardware).company({"model.width": width})
+        return Sizing(10**6, hardware).company({"model.width": width})
 
     small_gpu = GPU.model_copy(update={"gpu_bytes": 4 * 2**30})
     assert company(GPU, 64) == 8 > company(small_gpu, 64) > company(GPU, 1024) == company(CPU, 64) == 1

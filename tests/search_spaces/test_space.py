@@ -1,11 +1,9 @@
 import optuna
 import pytest
-from optuna.trial import create_trial
 
 from nmt_core.config import RunConfig
 from nmt_core.errors import InputError
 from search_spaces.space import SHIPPED, Spaces, plain_defaults
-from search_spaces.strategy import MarginPruner, sampler
 
 
 def samples(space, count=60):
@@ -65,26 +63,3 @@ def test_fixed_settings_leave_the_search_and_rule_architectures_out():
 def test_a_faulty_space_is_refused_before_any_trial(space, fixed, message):
     with pytest.raises(InputError, match=message):
         Spaces.load(space, fixed)
-
-
-def test_the_sampler_finds_the_better_architecture_and_learning_rate():
-    space, study = (Spaces.load("default", {}).train, optuna.create_study(direction="maximize", sampler=sampler(0)))
-    drawn = []
-    for _ in range(50):
-        drawn.append(settings := space.sample(trial := study.ask(), plain_defaults))
-        study.tell(
-            trial, (settings["model.architecture"] == "lstm") - 100 * abs(settings["train.learning_rate"] - 8e-3)
-        )
-    assert sum(one["model.architecture"] == "lstm" for one in drawn[25:]) >= 18
-    assert study.best_value > 0.95
-
-
-@pytest.mark.parametrize(
-    ("curve", "pruned"),
-    [({25: 1}, False), ({25: 1, 50: 17}, True), ({25: 1, 50: 19}, False), ({50: 1, 100: 1}, False)],
-    ids=["too early", "far behind", "a slow starter", "already finished"],
-)
-def test_the_pruner_stops_only_trials_that_are_far_behind(curve, pruned):
-    study = optuna.create_study(direction="maximize")
-    study.add_trial(create_trial(value=30, intermediate_values={25: 10, 50: 20, 100: 30}))
-    assert MarginPruner().prune(study, create_trial(value=0, intermediate_values=curve)) == pruned

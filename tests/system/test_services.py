@@ -27,8 +27,13 @@ class Up(Project):
         self.password = (self.home / "secrets/password").read_text()
 
     def post(self, route, **body):
-        answer = httpx.post(f"{self.prefect_url}/api/{route}", json=body, auth=("nmtsweep", self.password), timeout=60)
-        return answer.raise_for_status().json()
+        def answered():  # Prefect says 503 while its database is busy, and its own client then asks again
+            answer = httpx.post(
+                f"{self.prefect_url}/api/{route}", json=body, auth=("nmtsweep", self.password), timeout=60
+            )
+            return answer.status_code != 503 and answer
+
+        return wait_for(answered).raise_for_status().json()
 
     def submit(self, deployment, **parameters):
         ((found,),) = self.prefect(f"SELECT id FROM deployment WHERE name = '{deployment}'")
@@ -79,7 +84,7 @@ def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page)
     page.get_by_text("corpus/train.{lang}", exact=True).fill("corpus/generated-train.{lang}")
     screenshot(page, "form")
     page.get_by_label("Trials").fill("4")
-    page.locator(".cm-content").first.fill(json.dumps(QUICK))
+    page.locator(".cm-content").nth(2).fill(json.dumps(QUICK))  # fixed, after references and columns
     page.get_by_role("button", name="Submit").click()
     page.get_by_role("link", name="View run").click()
     assert up.outcome("name = 'captions'") == "Completed"

@@ -212,7 +212,9 @@ def test_a_sweep_on_chrf_from_one_table_tries_faster_decoding_to_meet_a_latency_
     monkeypatch.setenv("NMTSWEEP_HOME", str(project.home))
     (project.folder / "all.tsv").write_text("".join(f"{de}\t{en}\n" for en, de in prepared.pairs("train")))
     limits = {"max_latency_ms": 1e-6, "serve_on": "cpu"}
-    file = project.write_sweep(data={"train": "all.tsv"}, space="fast", objective="chrf", promotion=limits)
+    file = project.write_sweep(
+        fixed={"train.max_updates": 120}, data={"train": "all.tsv"}, space="fast", objective="chrf", promotion=limits
+    )
     result = project.sweep(file)
     assert not result["promoted"] and "max_latency_ms" in result["reason"]
     assert {value for *_, value, _ in project.trials()} == {

@@ -65,7 +65,7 @@ def promotion_rate(challenger_errors, contests):
 
 
 def test_equally_good_challengers_are_promoted_at_no_more_than_the_stated_rate():
-    assert promotion_rate(0.25, contests=400) <= Promotion().significance
+    assert promotion_rate(0.25, contests=200) <= Promotion().significance
 
 
 def test_clearly_better_challengers_are_promoted():

@@ -2,11 +2,14 @@ import re
 import time
 
 import pytest
+import yaml
 
 import nmtsweep
+from nmt_core.data.direction import Direction
 from nmt_core.schema import flatten
 from tasks.budget import Timetable
 from tasks.config import Budget, SweepConfig
+from tasks.workspace import Workspace
 from tests.helpers import write_sides
 
 
@@ -32,6 +35,47 @@ def test_unlabelled_columns_cannot_serve_a_direction_and_its_reverse(tmp_path):
     assert directions(tmp_path, "c.tsv", "[xx-yy]") == ["xx-yy"]
     with pytest.raises(nmtsweep.InputError, match="does not say which language"):
         directions(tmp_path, "c.tsv", "[xx-yy, yy-xx]")
+
+
+def test_overrides_change_only_the_directions_that_they_match(tmp_path):
+    write_sides(tmp_path, "c", en="a", de="b", ja="c")
+    (folder := tmp_path / "sweeps").mkdir()
+    write_sides(folder, "own", en="a", ja="b")
+    sweep = {"name": "s", "directions": "en-*", "data": {"train": "../c.{lang}"}, "budget": {"trials": 3, "minutes": 9}}
+    overrides = {
+        "*-ja": {"data": {"train": "own.{lang}"}, "budget.trials": 7, "train.seed": 4},
+        "en-ja": {"space": {"train.dropout": {"low": 0, "high": 0.3}}},
+    }
+    (folder / "s.yaml").write_text(yaml.safe_dump(sweep | {"overrides": overrides}))
+    config, plan = SweepConfig.read(folder / "s.yaml", {}), nmtsweep.plan(folder / "s.yaml")
+    assert config.for_direction(Direction("en", "de")) == config
+    own = config.for_direction(Direction("en", "ja"))
+    assert (own.budget, own.fixed, own.space) == (
+        Budget(trials=7, minutes=9),
+        {"train.seed": 4},
+        overrides["en-ja"]["space"],
+    )
+    assert plan["directions"]["en-ja"]["train"] == [f"{folder}/own.en"]
+    assert [one["trials"] for one in (*plan["directions"].values(), plan["total"])] == [3, 7, 10]
+    for faulty, message in (
+        ({"fr-*": {}}, "matches none"),
+        ({"*": {"name": "x"}}, "same for every"),
+        ({"*": {"budget.x": 1}}, "overrides: .: unknown key"),
+    ):
+        with pytest.raises(nmtsweep.InputError, match=message):
+            nmtsweep.plan(folder / "s.yaml", {"overrides": faulty})
+
+
+def test_a_password_in_an_override_is_concealed_too():
+    config = SweepConfig.parse(
+        {
+            "name": "s",
+            "directions": "en-de",
+            "data.train": "c",
+            "overrides": {"*": {"data": {"dev": "http://me:hunter2@localhost/d"}}},
+        }
+    )
+    assert "hunter2" not in config.with_locations(Workspace.open().conceal).model_dump_json()
 
 
 def test_the_template_is_a_valid_sweep_with_every_comment_switched_on(tmp_path):

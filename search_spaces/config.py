@@ -1,0 +1,16 @@
+"""The sweep file's `search` section. It imports no sampler, since every command reads the config's types."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from nmt_core.schema import Section
+
+
+class Search(Section):
+    """How training trials are chosen and stopped."""
+
+    sampler: Literal["transfer", "tpe", "gp", "random"] = Field("transfer", title="Sampler")
+    """transfer learns from the workspace's other directions and sweeps. The rest are Optuna's."""
+    pruner: Literal["margin", "median", "halving", "none"] = Field("margin", title="Pruner")
+    """margin spares slow starters. The rest are Optuna's."""
