@@ -17,9 +17,10 @@ from nmt_core.runtime.devices import open_device
 from nmt_core.schema import Settings
 from nmt_core.system import NeuralSystem, Scored
 from nmt_core.text.disguise import Attempt, Disguise
+from nmt_core.text.glossary import Glossary, Terms
 from nmt_core.text.habits import Habits
 from nmt_core.text.segments import Sentence, segment
-from nmt_core.text.spans import SpanFinder, Terms
+from nmt_core.text.spans import SpanFinder
 
 _BATCHES_SORTED_TOGETHER = 32
 _CHARACTERS_AT_ONCE = 2_000_000
@@ -34,7 +35,7 @@ class Translator:
 
     def __init__(self, system: NeuralSystem, direction: Direction) -> None:
         self.system, self.direction, self.config = system, direction, system.config
-        self._last_finder: tuple[Terms, SpanFinder] | None = None
+        self._terms, self._glossary = dict[str, str](), Glossary({})
 
     @classmethod
     def load(cls, folder: Path, settings: Settings, device: str | None = None) -> Self:
@@ -60,9 +61,11 @@ class Translator:
             raise TypeError("translate takes a list of lines, not one string")
         if terms and self.config.text == "plain":
             raise InputError("terms need decode.text=real.")
-        count = count or self.config.n_best
+        if terms != self._terms:  # a server asks with the same ones again and again
+            self._glossary, self._terms = Glossary(terms), dict(terms)
+        count, glossary = count or self.config.n_best, self._glossary
         for window in self._windows(lines):
-            parts = [list(self._parts(line, terms)) for line in window]
+            parts = [list(self._parts(line, glossary)) for line in window]
             found = iter(
                 self._translate([part for line in parts for part in line if isinstance(part, Sentence)], count)
             )
@@ -86,13 +89,15 @@ class Translator:
     def _habits(self) -> Habits:
         return Habits(self.system.vocabulary)
 
-    def _parts(self, line: str, terms: Terms) -> Iterator[Sentence | str]:
+    @cached_property
+    def _finder(self) -> SpanFinder:
+        return SpanFinder(self._habits.alphabet)
+
+    def _parts(self, line: str, glossary: Glossary) -> Iterator[Sentence | str]:
         if self.config.text == "plain":
             return self._plain_parts(normalise(line))
-        if not self._last_finder or self._last_finder[0] != terms:
-            self._last_finder = dict(terms), SpanFinder(self._habits.alphabet, terms)
         language = self.direction.source.lower().partition("_")[0]
-        return segment(line, self._last_finder[1].find(line), language, self._habits.fits)
+        return segment(line, glossary.merge(line, self._finder.find(line)), language, self._habits.fits)
 
     def _plain_parts(self, line: str) -> Iterator[Sentence | str]:
         """Only what no model can take is halved, between words if it has any."""

@@ -8,6 +8,8 @@ import xxhash
 
 UNSPACED_LETTER = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 """Of the scripts that put no spaces between words."""
+SPACED_LETTER = rf"[\w--{UNSPACED_LETTER}]"
+"""Of all other scripts, or a digit. It needs the flag regex.V1."""
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ufeff\ud800-\udfff]")
 _PUNCTUATION_AND_SPACE = regex.compile(r"[\p{P}\p{Z}]+")
 

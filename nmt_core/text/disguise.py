@@ -16,9 +16,10 @@ from nmt_core.text.habits import Habits
 from nmt_core.text.loops import without_loops
 from nmt_core.text.placement import Insertion, places, spaced
 from nmt_core.text.segments import Sentence, substituted
-from nmt_core.text.spans import NUMBER, Role, Span
+from nmt_core.text.spans import Role, Span
 from nmt_core.vocabulary import Vocabulary
 
+_NUMBER = regex.compile(r"\d++(?:[.,:/ \u00a0\u202f-]\d++)*+")
 _NOT_A_DIGIT = regex.compile(r"\D")
 _LOOSE_PUNCTUATION = regex.compile(r" +(?=[.,!?;:])")
 _RUNS_ON = regex.compile(r"[\w/-]")
@@ -59,7 +60,7 @@ class Disguise:
         translation = translation.upper() if self._shouts else translation
         if not self._sentence.spans:
             return translation
-        digits = " ".join(_NOT_A_DIGIT.sub("", number) for number in NUMBER.findall(translation)).split()
+        digits = " ".join(_NOT_A_DIGIT.sub("", number) for number in _NUMBER.findall(translation)).split()
         if any(digits.count(number) != self._numbers.count(number) for number in self._numbers):
             return None
         edits = []

@@ -5,9 +5,9 @@ from itertools import groupby
 
 import regex
 
-from nmt_core.data.text import UNSPACED_LETTER
+from nmt_core.data.text import SPACED_LETTER, UNSPACED_LETTER
 
-_WORD = regex.compile(rf"{UNSPACED_LETTER}|[\w--{UNSPACED_LETTER}]++", regex.V1)
+_WORD = regex.compile(rf"{UNSPACED_LETTER}|{SPACED_LETTER}++", regex.V1)
 _STUTTER = regex.compile(r"(?|(\D)\1{3,}|(\w\w{1,11}?)(?<!\d)\1{2,}|(\D{2,12}?)\1{3,})")
 _UNSPACED = regex.compile(UNSPACED_LETTER)
 _LONGEST_PHRASE = 24

@@ -8,13 +8,12 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from nmt_core.data.text import UNSPACED_LETTER
+from nmt_core.data.text import SPACED_LETTER
 from nmt_core.lexicon.alignment import diagonal_prior
 from nmt_core.vocabulary import Vocabulary
 
-_LETTER = rf"[\w--{UNSPACED_LETTER}]"
-_UNIT = regex.compile(rf"{_LETTER}++(?:['’-]{_LETTER}++)*+|\X(?<!\s)", regex.V1)
-_NEEDS_SPACE = regex.compile(rf"{_LETTER}", regex.V1)
+_UNIT = regex.compile(rf"{SPACED_LETTER}++(?:['’-]{SPACED_LETTER}++)*+|\X(?<!\s)", regex.V1)
+_NEEDS_SPACE = regex.compile(SPACED_LETTER, regex.V1)
 _UNRELATED = 1e-3
 
 

@@ -59,20 +59,20 @@ class Batcher:
         self._characters += job.size
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return await job.answer
+        return await asyncio.shield(job.answer)
 
     async def _work(self) -> None:
         while self._waiting:
             await self._let_the_crowd_return()
             batch = self._take_batch()
             try:
-                outcome = await asyncio.get_running_loop().run_in_executor(self._thread, self._run, batch)
+                answers = await asyncio.get_running_loop().run_in_executor(self._thread, self._run, batch)
+                for job, answer in zip(batch, answers, strict=True):
+                    job.answer.set_result(answer)
             except Exception as error:
-                outcome = [error] * len(batch)
+                for job in batch:
+                    job.answer.set_exception(error)
             self._crowd = len(batch) + len(self._waiting)
-            for job, one in zip(batch, outcome, strict=True):
-                if not job.answer.cancelled():
-                    job.answer.set_exception(one) if isinstance(one, Exception) else job.answer.set_result(one)
 
     async def _let_the_crowd_return(self) -> None:
         """Clients that were just answered soon ask again. A lone client never waits."""
@@ -92,7 +92,7 @@ class Batcher:
         self._waiting, self._characters = rest, self._characters - size
         return batch
 
-    def _run(self, batch: list[_Job]) -> list[Answer | Exception]:
+    def _run(self, batch: list[_Job]) -> list[Answer]:
         direction, count, terms = batch[0].manner
         serving = self._champions.serving(direction)
         found = serving.translator.n_best([text for job in batch for text in job.texts], dict(terms), count)

@@ -21,7 +21,7 @@ from nmt_core.data.direction import Direction
 from nmt_core.data.identification import likeliest
 from nmt_core.data.languages import AmbiguousLanguageError, language_name, match
 from nmt_core.errors import InputError
-from nmt_core.text.spans import Terms
+from nmt_core.text.glossary import Terms
 from nmtsweep.serving.batcher import Batcher, BusyError, Manner
 from nmtsweep.serving.champions import Champions
 

@@ -13,7 +13,7 @@ from nmt_core.data.direction import Direction
 from nmt_core.data.terms import read_terms
 from nmt_core.errors import InputError
 from nmt_core.schema import Settings
-from nmt_core.text.spans import Terms
+from nmt_core.text.glossary import Terms
 from nmtsweep.ports import address, listen
 from nmtsweep.serving.champions import Champions
 from nmtsweep.serving.protocol import Endpoint

@@ -164,6 +164,12 @@ def test_columns_can_be_named_or_numbered(read):
     assert read("c.csv", "a,b,c\n", columns={"en": 3, "de": 1}) == [("c", "a")]
 
 
+def test_numbers_and_credits_are_not_taken_for_a_language(read):
+    assert read("c.csv", "id,English,Indonesian\n1,a,x\n2,b,y\n", "en-id") == [("a", "x"), ("b", "y")]
+    rows = [(f"w{number}", line, f"{ENGLISH[0]} ({number})") for number, line in enumerate(GERMAN)]
+    assert read("c.tsv", tabbed(rows)) == [row[:2] for row in rows]
+
+
 def test_norwegian_and_numbers_stay_text(read):
     assert read("c.jsonl", '{"en": 1.0, "no": "null"}\n{"en": "a", "no": null}', "en-no") == [
         ("1.0", "null"),

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from nmt_core.data.formats.columns import Columns, named_columns, refuse_columns
-from nmt_core.data.formats.reading import UNTRANSLATED, File, Reading, Texts
+from nmt_core.data.formats.columns import ColumnFinder
+from nmt_core.data.formats.reading import File, Reading, Texts
 from nmt_core.data.lines import not_text
 
 _SAMPLE_RECORDS = 2000
+_MOST_KEYS = 500
 _MOST_CHARACTERS_AT_ONCE = 500_000_000
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)  # 1.0 is a sentence too
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
@@ -61,44 +62,31 @@ def _whole(file: File, reading: Reading) -> Records:
         text, position = content.decode(reading.encoding), 0
         while (gap := _BETWEEN_VALUES.match(text, position)) and gap.end() < len(text):
             value, position = _DECODER.raw_decode(text, gap.end())
-            lists = [one for one in value.values() if isinstance(one, list)] if isinstance(value, dict) else [value]
-            is_collection = (
-                len(lists) == 1 and isinstance(lists[0], list) and all(isinstance(one, dict) for one in lists[0])
-            )
-            yield from ((None, record) for record in (lists[0] if is_collection and lists[0] else [value]))
+            yield from ((None, record) for record in _members(value))
     except UnicodeDecodeError as error:
         file.refuse(not_text(reading.encoding), content.count(b"\n", 0, error.start) + 1)
     except json.JSONDecodeError as error:
         file.refuse(f"not valid JSON ({error.msg}).", error.lineno)
 
 
+def _members(value: Any) -> list[Any]:
+    """The records in an array, or in an object such as {"data": [...]}, or else the value as one record."""
+    lists = [one for one in value.values() if isinstance(one, list)] if isinstance(value, dict) else [value]
+    match lists:
+        case [[dict(), *_] as records]:
+            return records
+    return [value]
+
+
 def _pairs(file: File, reading: Reading, records: Records) -> Texts:
+    """As a table whose header is every key of the first records."""
     flat = (_flat(file, line, record) for line, record in records)
-    sample = list(islice(flat, _SAMPLE_RECORDS))
-    layouts: dict[tuple[str, ...], Columns | None] = {}
-    for record in chain(sample, flat):
-        if (keys := tuple(record)) not in layouts:
-            rows = [[*one.values()] for one in sample if tuple(one) == keys]
-            known = next(
-                (
-                    old
-                    for old, columns in layouts.items()
-                    if columns and {old[columns.source], old[columns.target]} <= set(keys)
-                ),
-                None,
-            )
-            if (
-                known and (old := layouts[known]) and not old.languages
-            ):  # a few odd records could not be told apart alone
-                layouts[keys] = Columns(keys.index(known[old.source]), keys.index(known[old.target]))
-            else:
-                layouts[keys] = named_columns(file, reading, keys, rows)
-        if columns := layouts[keys]:
-            yield from columns.read(file, reading, [*record.values()])
-        else:
-            reading.skipped[UNTRANSLATED] += 1
-    if layouts and not any(layouts.values()):
-        refuse_columns(file, reading, next(iter(layouts)))
+    if sample := list(islice(flat, _SAMPLE_RECORDS)):
+        keys = list(dict.fromkeys(chain.from_iterable(sample)))[:_MOST_KEYS]
+        finder = ColumnFinder(file, reading, [[record.get(key, "") for key in keys] for record in sample])
+        columns = finder.by_header(keys) or finder.refuse(keys)
+        for record in chain(sample, flat):
+            yield from columns.read(file, reading, [record.get(key, "") for key in keys])
 
 
 def _flat(file: File, line: int | None, record: Any) -> dict[str, str]:

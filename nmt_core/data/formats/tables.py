@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
-from nmt_core.data.formats.columns import named_columns, unnamed_columns
+from nmt_core.data.formats.columns import ColumnFinder
 from nmt_core.data.formats.reading import File, Reading, Texts
 from nmt_core.errors import InputError
 
@@ -27,20 +27,21 @@ def read_table(file: File, reading: Reading) -> Texts:
     rows = _rows(file, chain(sample, lines), separator, _is_quoted(sample, separator))
     head = list(islice(rows, _SAMPLE_LINES))
     width = Counter(len(cells) for _, cells in head if len(cells) > 1).most_common(1)[0][0]
-    regular = [cells for _, cells in head if len(cells) == width]
+    finder = ColumnFinder(file, reading, [cells for _, cells in head if len(cells) == width])
 
-    for place, (_, header) in enumerate(head[:_HEADER_WITHIN]):
-        if len(header) > 1 and (columns := named_columns(file, reading, header, regular)):
-            head, width = head[place + 1 :], len(header) if any(header[width:]) else width
+    for titles, (_, header) in enumerate(head[:_HEADER_WITHIN]):
+        if len(header) > 1 and (columns := finder.by_header(header)):
+            width = len(header) if any(header[width:]) else max(width, columns.source + 1, columns.target + 1)
+            del head[titles]
             break
     else:
-        header, columns = [], unnamed_columns(file, reading, regular)
-        while len(head) > 1 and sum(map(bool, head[0][1])) < 2:
-            reading.note(f"{file.name}, line {head.pop(0)[0]}: skipped, since it has one cell like a title")
-    width = max(width, columns.source + 1, columns.target + 1)
+        header, columns = [], finder.by_content()
+        titles = next((place for place, (_, cells) in enumerate(head) if sum(map(bool, cells)) > 1), 0)
+    for number, _ in head[:titles]:
+        reading.note(f"{file.name}, line {number}: skipped as a title")
 
     count, malformed = 0, list[int]()
-    for count, (number, cells) in enumerate(chain(head, rows), start=1):  # noqa: B007
+    for count, (number, cells) in enumerate(chain(head[titles:], rows), start=1):  # noqa: B007
         if len(cells) < width or any(cells[width:]):
             malformed.append(number)
             reading.note(f"{file.name}, line {number}: skipped, since it has {len(cells)} cells and not {width}")
