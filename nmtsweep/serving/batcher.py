@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nmt_core.data.direction import Direction
 from nmt_core.system import Scored
+from nmt_core.text.glossary import Terms
 from nmtsweep.serving.champions import Champions
 
 _MOST_WAITING_CHARACTERS = 2_000_000
@@ -25,7 +26,7 @@ class Manner(NamedTuple):
 
     direction: Direction
     n_best: int
-    terms: tuple[tuple[str, str], ...]
+    terms: Terms
 
 
 class Answer(NamedTuple):
@@ -95,5 +96,5 @@ class Batcher:
     def _run(self, batch: list[_Job]) -> list[Answer]:
         direction, count, terms = batch[0].manner
         serving = self._champions.serving(direction)
-        found = serving.translator.n_best([text for job in batch for text in job.texts], dict(terms), count)
+        found = serving.translator.n_best([text for job in batch for text in job.texts], terms, count)
         return [Answer(list(islice(found, len(job.texts))), serving.version) for job in batch]

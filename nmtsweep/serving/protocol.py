@@ -1,7 +1,6 @@
 """LibreTranslate's routes, as a Starlette application."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import lru_cache
 from hmac import compare_digest
 from http import HTTPStatus
 from typing import Any, Literal, TypeVar
@@ -59,7 +58,7 @@ class Endpoint:
             api_key,
             {*_LOOPBACK_NAMES, host},
         )
-        self._terms = lru_cache(None)(lambda direction: tuple(terms(direction).items()))
+        self._read_terms, self._terms = terms, dict[Direction, Terms]()
 
     def app(self) -> Starlette:
         routes = [
@@ -110,7 +109,9 @@ class Endpoint:
         direction = direction or _resolve(source, asked.target, await run_in_threadpool(self._champions.directions))
         if not direction:
             raise InputError(f"{source} to {asked.target} is not supported. /languages lists what is.")
-        terms = (*await run_in_threadpool(self._terms, direction), *asked.terms.items())
+        if direction not in self._terms:
+            self._terms[direction] = await run_in_threadpool(self._read_terms, direction)
+        terms = {**self._terms[direction], **asked.terms} if asked.terms else self._terms[direction]
         found, version = await self._batcher.translate(Manner(direction, 1 + asked.alternatives, terms), asked.texts)
         if asked.alternatives:
             answer["alternatives"] = shaped([[one.text for one in ranked[1:]] for ranked in found])

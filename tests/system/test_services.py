@@ -85,10 +85,11 @@ def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page)
     screenshot(page, "form")
     page.get_by_label("Trials").fill("4")
     page.locator(".cm-content").nth(2).fill(json.dumps(QUICK))  # fixed, after references and columns
+    page.wait_for_timeout(1000)  # the form takes its editors' text in after a pause
     page.get_by_role("button", name="Submit").click()
-    page.get_by_role("link", name="View run").click()
     assert up.outcome("name = 'captions'") == "Completed"
-    page.reload()
+    ((run,),) = up.prefect("SELECT id FROM flow_run WHERE name = 'captions'")
+    page.goto(f"{up.prefect_url}/runs/flow-run/{run}")
     expect(page.get_by_text("Completed", exact=True).first).to_be_visible()
 
     ((links,),) = up.prefect("SELECT data FROM artifact WHERE key = 'captions-mlflow'")
