@@ -57,7 +57,7 @@ class Plan:
                 readers.setdefault(corpus.parts[0][0].path, []).append(corpus)
         for corpora in readers.values():
             if len({corpus.direction for corpus in corpora}) > 1 and any(
-                corpus.is_read_by_position() for corpus in corpora
+                corpus.is_read_by_position() for corpus in corpora[:2]
             ):
                 raise InputError(
                     f"{corpora[0].name} serves several directions, and does not say which language each side is in. "

@@ -23,6 +23,7 @@ from tasks.sqlite import database_url, ensure_database
 from tasks.workspace import Workspace
 
 _CORPUS = "corpus"
+_MOST_PASTS_READ = 100
 _SAME_DIRECTION = 4  # how much more an earlier sweep of this direction counts
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -56,7 +57,7 @@ class Studies:
             for other in reversed(self._storage.get_all_studies())
             if _CORPUS in other.user_attrs and other.study_name != study.study_name
         ]
-        for weight, name in sorted(others, key=lambda other: -other[0]):
+        for weight, name in sorted(others, key=lambda other: -other[0])[:_MOST_PASTS_READ]:
             yield Past(self._storage.get_all_trials(self._storage.get_study_id_from_name(name), deepcopy=False), weight)
 
     def requeue_running(self, name: str) -> None:

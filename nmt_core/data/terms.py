@@ -6,7 +6,6 @@ from pathlib import Path
 from nmt_core.data.corpus import Corpus
 from nmt_core.data.direction import Direction
 from nmt_core.data.lines import file_lines
-from nmt_core.data.text import normalise
 
 
 def read_terms(location: str, direction: Direction) -> dict[str, str]:
@@ -15,8 +14,8 @@ def read_terms(location: str, direction: Direction) -> dict[str, str]:
     A term with no translation is kept. Of several translations, the first counts.
     """
     if location.lower().endswith(".txt") and "{lang}" not in location:
-        pairs = [[*map(normalise, line.partition("\t")[::2])] for line in file_lines(Path(location), location)]
+        pairs = [line.partition("\t")[::2] for line in file_lines(Path(location), location)]
     else:
         with tempfile.TemporaryDirectory() as cache:
-            pairs = [[*pair] for pair in Corpus.locate(location, direction, Path(cache))]
-    return {source: target or source for source, target in reversed(pairs) if source}
+            pairs = [*Corpus.locate(location, direction, Path(cache))]
+    return dict(reversed(pairs))

@@ -7,7 +7,7 @@ later trial of the same shape has only to copy its weights in.
 import copy
 import threading
 from collections.abc import Hashable
-from functools import lru_cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -22,8 +22,8 @@ from nmt_core.search.decoder import StepDecoder
 _STEPS_PER_LAUNCH = 2  # the host reads one flag between launches
 _LENGTH_STEP = 8
 _SHORTLIST_STEP = 256
-_RESIDENTS = 32
-_MOST_SLOTS = 1_000_000  # that one resident's searches may hold; each has a key and a value in every layer
+_MOST_RESIDENTS = 4
+_MOST_SLOTS = 500_000  # that one resident's searches may hold; each has a key and a value in every layer
 
 
 class _Recording:
@@ -58,37 +58,47 @@ class _Recording:
             self._search.advance(step)
 
 
+class _Residents(threading.local):
+    """Each lane has its own, since they run at the same time."""
+
+    def __init__(self) -> None:
+        self.by_kind: dict[Hashable, Resident] = {}
+        """The least recently used first."""
+
+
+_residents = _Residents()
+
+
 class Resident:
-    def __init__(self, config: DecodeConfig, dtype: torch.dtype) -> None:
-        self._config, self._dtype = config, dtype
-        self._decoder: StepDecoder | None = None
-        self._recordings: dict[Hashable, _Recording] = {}
-        self._slots = 0
+    def __init__(self, decoder: StepDecoder, config: DecodeConfig, dtype: torch.dtype) -> None:
+        self._decoder, self._config = copy.deepcopy(decoder).to(dtype).requires_grad_(False), config
+        self._weights: list[Tensor] = list(self._decoder.parameters())
+        self._forget()
 
     @classmethod
     def serving(cls, decoder: StepDecoder, config: DecodeConfig, dtype: torch.dtype) -> "Resident":
         """This thread's resident for decoders of this shape, with this one's weights as they are now."""
         weights: list[Tensor] = list(decoder.parameters())
-        resident = _resident(threading.get_ident(), weights[0].device, decoder.blueprint, config, dtype)
-        if resident._decoder is None:
-            resident._decoder = copy.deepcopy(decoder).to(dtype).requires_grad_(False)
-            resident._weights, resident._recorder = list(resident._decoder.parameters()), Recorder(weights[0].device)
+        kind, known = (weights[0].device, decoder.blueprint, config, dtype), _residents.by_kind
+        resident = known[kind] = known.pop(kind, None) or cls(decoder, config, dtype)
+        if len(known) > _MOST_RESIDENTS:
+            del known[next(iter(known))]
         with torch.no_grad():
             torch._foreach_copy_(resident._weights, weights)
         return resident
 
-    _weights: list[Tensor]
-    _recorder: Recorder
+    def _forget(self) -> None:
+        self._recordings: dict[Hashable, _Recording] = {}
+        self._slots, self._recorder = 0, Recorder(self._weights[0].device)
 
     @torch.inference_mode()
     def search(self, request: Request) -> list[list[Hypothesis]]:
-        assert self._decoder
         padded = self._padded(request)
         shape = tuple(value.shape if isinstance(value, Tensor) else value for value in padded)
         if shape not in self._recordings:
             slots = len(padded.source) * self._config.beam_size * padded.longest
             if self._slots + slots > _MOST_SLOTS:
-                self._recordings, self._slots, self._recorder = {}, 0, Recorder(padded.source.device)
+                self._forget()
             self._recordings[shape] = _Recording(self._decoder, padded, self._config, self._recorder)
             self._slots += slots
         return self._recordings[shape].run(padded)[: len(request.source)]
@@ -109,10 +119,3 @@ class Resident:
             longest=max(request.longest, self._config.length_limit(source.shape[1], request.length_ratio)),
             shortlists=None if request.shortlists is None else widened(request.shortlists, _SHORTLIST_STEP),
         )
-
-
-@lru_cache(_RESIDENTS)
-def _resident(
-    thread: int, device: torch.device, blueprint: Hashable, config: DecodeConfig, dtype: torch.dtype
-) -> Resident:
-    return Resident(config, dtype)

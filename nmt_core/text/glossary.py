@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import regex
 
-from nmt_core.data.text import SPACED_LETTER
+from nmt_core.data.text import SPACED_LETTER, normalise
 from nmt_core.errors import InputError
 from nmt_core.text.spans import Role, Span
 
 Terms = Mapping[str, str]
-"""Words or phrases, and their translations. One that maps to itself is kept."""
+"""Words or phrases, and their translations. One that maps to itself, or to nothing, is kept."""
 
 MOST_TERMS = 100_000
 _LONGEST_TERM = 500  # characters
@@ -23,7 +23,9 @@ class Glossary:
     def __init__(self, terms: Terms) -> None:
         if len(terms) > MOST_TERMS or max(map(len, terms), default=0) > _LONGEST_TERM:
             raise InputError(f"there may be {MOST_TERMS:,} terms, of up to {_LONGEST_TERM} characters.")
-        self._terms = {term.strip(): output.strip() for term, output in terms.items() if term.strip()}
+        self._terms = {
+            term.strip(): normalise(output) or term.strip() for term, output in terms.items() if term.strip()
+        }
         lengths: dict[str, set[int]] = {}
         for term in self._terms:
             lengths.setdefault(_UNIT.match(term)[0].lower(), set()).add(len(term))

@@ -1,5 +1,6 @@
 """What people write must come through, whatever the model makes of it."""
 
+import json
 import re
 
 import pytest
@@ -180,8 +181,18 @@ def test_terms_reach_the_translator_through_every_interface(bundles, translator,
     assert TranslationModel(bundles["good"].folder).predict({"text": [line], "terms": terms}) == [expected]
     (tmp_path / "line").write_text(line)
     (tmp_path / "terms.csv").write_text("de;en\nVilla;house\n")
-    main(["translate", str(bundles["good"].folder), "--input", "line", "--terms", "terms.csv", "--keep", "Red Dog"])
-    assert capsys.readouterr().out == f"{expected}\n"
+    (tmp_path / "terms.txt").write_text("house\tVilla\r\n\nRed Dog\n")
+    for options in (["--terms", "terms.csv", "--keep", "Red Dog"], ["--terms", "terms.txt"]):
+        main(["translate", str(bundles["good"].folder), "--input", "line", *options])
+        assert capsys.readouterr().out == f"{expected}\n"
+
+
+def test_the_command_prints_n_best_lists_as_json(bundles, translator, tmp_path, capsys):
+    (tmp_path / "line").write_text("The dog sees a house.\n\n")
+    main(["translate", str(bundles["good"].folder), "--input", "line", "--json", "--set", "decode.n_best=3"])
+    first, blank = map(json.loads, capsys.readouterr().out.splitlines())
+    assert first == [one._asdict() for one in next(translator.n_best(["The dog sees a house."], count=3))]
+    assert (len(first), blank) == (3, [{"text": "", "score": 0}])
 
 
 def test_n_best_lists_of_a_paragraph_add_up_its_sentences(translator):

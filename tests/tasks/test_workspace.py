@@ -1,11 +1,13 @@
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
-from tasks.studies import count, studies_in
+from tasks.studies import count, describe, studies_in
 from tasks.tracking import tracking_in
 from tasks.workspace import Workspace
 
@@ -36,6 +38,18 @@ def test_eight_workers_and_a_reader_on_a_new_workspace_lose_no_trial():
     assert seen == sorted(seen)
     assert count(studies_in(workspace).open("shared")).complete == 40
     assert len({run.data.metrics["x"] for run in tracking.runs(tracking.experiment("shared"), "FINISHED")}) == 40
+
+
+def test_a_study_learns_from_the_most_alike_first(blank_workspace, prepared, tmp_path):
+    shutil.copytree(blank_workspace, tmp_path / "workspace")
+    studies = studies_in(Workspace.open())
+    corpora = [("en-fr", 10**7), ("en-de", 2000), ("en-es", 1000), ("en-de", 1000)]
+    for number, (direction, pairs) in enumerate(corpora):
+        (study := studies.open(f"study {number}")).tell(study.ask(), number)
+        changes = {"direction": Direction.parse(direction), "pairs": {"train": pairs}}
+        describe(study, prepared.summary.model_copy(update=changes))
+    studies.open("an assemble study")
+    assert [past.trials[0].value for past in studies.pasts(study)] == [1, 2, 0]
 
 
 def test_only_the_owner_can_enter_a_workspace():
