@@ -80,7 +80,7 @@ class Resident:
         """This thread's resident for decoders of this shape, with this one's weights as they are now."""
         weights: list[Tensor] = list(decoder.parameters())
         kind, known = (weights[0].device, decoder.blueprint, config, dtype), _residents.by_kind
-        resident = known[kind] = known.pop(kind, None) or cls(decoder, config, dtype)
+        resident = known[kind] = known.pop(kind) if kind in known else cls(decoder, config, dtype)
         if len(known) > _MOST_RESIDENTS:
             del known[next(iter(known))]
         with torch.no_grad():
