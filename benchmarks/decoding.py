@@ -126,7 +126,7 @@ class Benchmark:
 
     def _against_ctranslate2(self, label: str, specimen: Specimen) -> None:
         bundle, on_cpu = specimen.bundle, self._device == "cpu"
-        ours, theirs = str(bundle.folder), str(export_ctranslate2(bundle, bundle.manifest.decode, self._folder / label))
+        ours, theirs = str(bundle.folder), str(export_ctranslate2(bundle, self._folder / label))
         peer = {"compute_type": "int8" if on_cpu else "float16", "threads": self._threads}
         contenders: dict[str, tuple[str, str, dict[str, Any]]] = {
             "fast": ("nmtsweep", ours, FAST if on_cpu else {}),

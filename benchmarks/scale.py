@@ -55,7 +55,8 @@ def prepare_and_align(folder: Path, count: int) -> dict[str, float]:
     sample = list(islice(prepared.pairs("train"), _SAMPLE))
     tokenizer = SubwordTokenizer.train(list(chain.from_iterable(sample)), 16_000)
     with timed("encoding"):
-        encoded = EncodedPairs.write(folder, prepared.pairs("train"), prepared.summary.parts, tokenizer)
+        parts = [(prepared.summary.pairs["train"], 1.0, tokenizer.encode)]
+        encoded = EncodedPairs.write(folder, prepared.pairs("train"), parts, tokenizer.encode)
     with timed("lexicon"):
         Lexicon.learn(encoded, len(tokenizer))
     rate = count / sum(seconds.values())

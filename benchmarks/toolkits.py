@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import sentencepiece
 import yaml
 
-from nmt_core.config import RunConfig, TransformerConfig
+from nmt_core.config import PhraseConfig, RunConfig, TransformerConfig
 from nmt_core.data.prepared import Prepared
 from nmt_core.vocabulary import encode
 
@@ -154,6 +154,7 @@ class Eole(Peer):
 
     def _model(self) -> dict[str, Any]:
         model = self.job.config.model
+        assert not isinstance(model, PhraseConfig)
         shared = {"hidden_size": model.width, "share_embeddings": True, "share_decoder_embeddings": True}
         encoder, decoder = {"layers": model.encoder_layers}, {"layers": model.decoder_layers}
         if isinstance(model, TransformerConfig):

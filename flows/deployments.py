@@ -2,24 +2,28 @@
 
 import shlex
 import sys
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from prefect import Flow, get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate, WorkPoolCreate
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 from tzlocal import get_localzone_name
 
 from flows.models import evaluate_flow, promote_flow, rollback_flow
-from flows.sweep import sweep_flow
+from flows.shift import shift_flow
+from flows.sweep import distil_flow, sweep_flow
 from nmt_core.errors import InputError
 from tasks.config import SweepConfig
+from tasks.workspace import Workspace
 
-POOL = "nmtsweep"
+POOL, TRAINING_POOL = "nmtsweep", "nmtsweep-training"
 _EXAMPLES: dict[Flow[..., Any], dict[str, Any]] = {
     sweep_flow: {"name": "my-sweep", "directions": "en-de", "data": {"train": "corpus/train.{lang}"}},
+    distil_flow: {"name": "my-students", "directions": "en-de", "data": {"train": "corpus/train.{lang}"}},
     evaluate_flow: {},
     promote_flow: {},
     rollback_flow: {},
@@ -28,12 +32,13 @@ _EXAMPLES: dict[Flow[..., Any], dict[str, Any]] = {
 
 def register_deployments() -> None:
     """One for each flow. Schedules and values that a user gave them in the UI are kept."""
-    # Making the pool here, with its template, keeps the server from fetching one from GitHub.
-    template = ProcessWorker.get_default_base_job_template()
-    template["variables"]["properties"]["command"]["default"] = shlex.join([sys.executable, "-P", "-m", "flows.engine"])
+    is_shared = bool(Workspace.locate().server)
     with get_client(sync_client=True) as client:
-        client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template), overwrite=True)
-        for flow, example in _EXAMPLES.items():
+        client.create_work_pool(_pool(POOL, sys.executable), overwrite=True)
+        if is_shared:
+            with suppress(ObjectAlreadyExists):  # it may have been made for Kubernetes
+                client.create_work_pool(_pool(TRAINING_POOL, "python3"))
+        for flow, example in [*_EXAMPLES.items(), *[(shift_flow, dict[str, Any]())] * is_shared]:
             try:
                 existing = client.read_deployment_by_name(f"{flow.name}/{flow.name}")
                 client.update_deployment(existing.id, DeploymentUpdate(**_definition(flow)))
@@ -49,7 +54,8 @@ def schedule_sweep(config: SweepConfig, cron: str | None) -> UUID:
         schedules = [CronSchedule(cron=cron, timezone=get_localzone_name())] if cron else []
     except ValueError:
         raise InputError(f'--cron {cron}: not a cron schedule. "0 2 * * *" is every night at two.') from None
-    register_deployments()
+    if not Workspace.locate().server:  # there they are the head's, whose Python is not ours
+        register_deployments()
     with get_client(sync_client=True) as client:
         return client.create_deployment(
             client.create_flow(sweep_flow),
@@ -60,6 +66,13 @@ def schedule_sweep(config: SweepConfig, cron: str | None) -> UUID:
         )
 
 
+def _pool(name: str, python: str) -> WorkPoolCreate:
+    """Making it here, with its template, keeps the server from fetching one from GitHub."""
+    template = ProcessWorker.get_default_base_job_template()
+    template["variables"]["properties"]["command"]["default"] = shlex.join([python, "-P", "-m", "flows.engine"])
+    return WorkPoolCreate(name=name, type="process", base_job_template=template)
+
+
 def _definition(flow: Flow[..., Any]) -> dict[str, Any]:
     form = _without_nulls(flow.parameters.model_dump_for_openapi())
     for field, shown in form["properties"].items():
@@ -67,7 +80,7 @@ def _definition(flow: Flow[..., Any]) -> dict[str, Any]:
     return {
         "entrypoint": f"{flow.fn.__module__}.{flow.fn.__name__}",
         "description": (flow.description or "").partition("\n")[0],
-        "work_pool_name": POOL,
+        "work_pool_name": TRAINING_POOL if flow is shift_flow else POOL,
         "parameter_openapi_schema": form,
         "enforce_parameter_schema": True,
     }

@@ -12,17 +12,18 @@ from tasks.workspace import enter_base_folder
 
 
 @flow(name="evaluate", flow_run_name="evaluate {model}", persist_result=False)
-def evaluate_flow(model: str, data: str, settings: dict[str, Any] = {}) -> Evaluation:
+def evaluate_flow(model: str, data: str, settings: dict[str, Any] = {}, direction: str | None = None) -> Evaluation:
     """Scores a model with BLEU and chrF.
 
     Args:
         model: A direction such as en-de for its champion, a bundle folder, or an MLflow model URI.
         data: A corpus, such as /data/test.{lang}.gz or /data/test.tmx.
         settings: Changes to decoding, such as {"decode.beam_size": 1}.
+        direction: Which way a multilingual model translates.
     """
     enter_base_folder()
-    evaluation = evaluate_model(model, data, None, settings)
-    figures = evaluation.model_dump(exclude={"translations"})
+    evaluation = evaluate_model(model, data, direction, settings)
+    figures = evaluation.model_dump(exclude={"translations", "by_direction"}, exclude_none=True)
     rows = [
         {"figure": key, "value": round(value, 2) if isinstance(value, float) else value}
         for key, value in figures.items()
@@ -36,7 +37,7 @@ def promote_flow(direction: str, model: str, gate: str | None = None, settings: 
     """Puts a model through the gate. It becomes the champion only if it passes.
 
     Args:
-        direction: Source and target codes, such as en-de.
+        direction: Source and target codes, such as en-de, or en-de@fast for that alias.
         model: An MLflow model URI such as runs:/RUN_ID/model, or a bundle folder.
         gate: A corpus to decide on. Left out, it is the gate set of the direction's last sweep.
         settings: Changes to that sweep's policy, such as {"promotion.dry_run": true}.
@@ -52,7 +53,7 @@ def rollback_flow(direction: str) -> Decision:
     """Restores the champion that the present one replaced. No sweep promotes the withdrawn model again.
 
     Args:
-        direction: Source and target codes, such as en-de.
+        direction: Source and target codes, such as en-de, or en-de@fast for that alias.
     """
     decision = roll_back_direction(direction)
     announce_decision(decision, open_registry().tracking)

@@ -1,6 +1,6 @@
 """Everything that decides what a model is. `sizing` fits some of these defaults to the job."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -11,6 +11,8 @@ MAX_TOKENS = 256
 MAX_OUTPUT_TOKENS = 4 * MAX_TOKENS
 MOST_CANDIDATES = 32
 """The lexicon keeps this many translations of each token."""
+MOST_PREVIOUS = 3
+"""Sentences of context."""
 HELD_OUT_SPLITS = ("dev", "gate", "test")
 _WIDEST_QUEUE = 16  # its memory grows with the square of this
 
@@ -40,6 +42,14 @@ class DataConfig(Section):
     """For dev, gate or test: more translations, in files with a line for each pair."""
     columns: dict[str, int | str] = Field({}, title="Columns")
     """For a table whose header does not say: each language's column, by name or by number from 1."""
+    tests: dict[Annotated[str, Field(pattern=r"^\w+$")], str] = Field({}, title="Further test sets")
+    """By name. They are reported, and promotion.guards can name them."""
+    monolingual: str | None = Field(None, title="Monolingual text")
+    """Lines in the target language, such as /data/news.{lang}.gz, to back-translate and train on."""
+    documents: bool = Field(False, title="Running text")
+    """Pairs follow each other as in a text, and a blank one ends a document. Models then take context."""
+    vectors: dict[Literal["train", "dev", "gate", "test"], Strings] = Field({}, title="Context vectors")
+    """For train, dev, gate or test: .npy files with a row for each pair, such as a photo's features."""
     encoding: str = Field("utf-8", title="Text encoding")
     """How all these files are encoded."""
     max_characters: int = Field(1000, title="Longest sentence", ge=1)
@@ -53,8 +63,9 @@ class DataConfig(Section):
     def _parts_agree(self) -> Self:
         if self.weights and len(self.weights) != len(self.train):
             raise ValueError(f"give one weight for each of the {len(self.train)} training corpora")
-        if missing := [split for split in self.references if not getattr(self, split)]:
-            raise ValueError(f"references.{missing[0]} needs the {missing[0]} set that they belong to")
+        for name in ("references", "vectors"):
+            if missing := [split for split in getattr(self, name) if not getattr(self, split)]:
+                raise ValueError(f"{name}.{missing[0]} needs the {missing[0]} set that they belong to")
         return self
 
     @field_validator("encoding")
@@ -74,7 +85,17 @@ class TokenizerConfig(Section):
     """Pieces for both languages together. Lowered if the corpus has fewer."""
 
 
-class _ModelShape(Section):
+class ContextConfig(Section):
+    sentences: int = Field(0, ge=0, le=MOST_PREVIOUS)
+    """How many preceding source sentences the model reads. It needs data.documents."""
+    vectors: bool = False
+    """Whether it reads each sentence's vector. It needs data.vectors."""
+
+
+class NeuralConfig(Section):
+    family: ClassVar[str] = "stepwise"
+    """Models of one family are searched in the same way, and can be ensembled."""
+
     width: int = Field(128, ge=8, le=4096, multiple_of=2)
     """Size of embeddings and hidden states."""
     heads: int = Field(4, ge=1)
@@ -87,7 +108,7 @@ class _ModelShape(Section):
         return self
 
 
-class TransformerConfig(_ModelShape):
+class TransformerConfig(NeuralConfig):
     architecture: Literal["transformer"] = "transformer"
     attention: Literal["multihead", "ssru", "average"] = "multihead"
     """How the decoder looks back at its own output."""
@@ -97,27 +118,59 @@ class TransformerConfig(_ModelShape):
     """Size of the feed-forward layers, as a multiple of the width."""
 
 
-class LstmConfig(_ModelShape):
+class LstmConfig(NeuralConfig):
     architecture: Literal["lstm"] = "lstm"
     attention: Literal["dot", "bilinear", "additive", "multihead"] = "bilinear"
     """How the decoder scores source positions."""
+    cell: Literal["standard", "multiplicative"] = "standard"
+    """A multiplicative cell's gates also see the product of input and state, in encoder and decoder."""
     encoder_layers: int = Field(1, ge=1, le=8)
     decoder_layers: int = Field(1, ge=1, le=8)
 
 
-ARCHITECTURES = [config().architecture for config in (TransformerConfig, LstmConfig)]
+class ConvolutionalConfig(NeuralConfig):
+    architecture: Literal["convolutional"] = "convolutional"
+    attention: Literal["dot", "multihead"] = "dot"
+    """How every decoder layer scores source positions."""
+    encoder_layers: int = Field(3, ge=1, le=48)
+    decoder_layers: int = Field(2, ge=1, le=48)
+    kernel_size: int = Field(3, ge=2, le=15)
+    """Positions that a convolution sees."""
+
+
+class MaskedConfig(NeuralConfig):
+    family: ClassVar[str] = "masked"
+
+    architecture: Literal["masked"] = "masked"
+    attention: Literal["multihead"] = "multihead"
+    encoder_layers: int = Field(3, ge=1, le=48)
+    decoder_layers: int = Field(2, ge=1, le=48)
+    feed_forward_ratio: int = Field(2, ge=1, le=16)
+    """Size of the feed-forward layers, as a multiple of the width."""
+
+
+class PhraseConfig(Section):
+    family: ClassVar[str] = "phrase"
+
+    architecture: Literal["phrase"] = "phrase"
+    longest_phrase: int = Field(5, ge=1, le=10)
+    """In tokens, on either side."""
+
+
+_AnyModel = TransformerConfig | LstmConfig | ConvolutionalConfig | MaskedConfig | PhraseConfig
+ARCHITECTURES: list[str] = [config().architecture for config in get_args(_AnyModel)]
 
 
 def _transformer_unless_named(values: Any) -> Any:
     return {"architecture": "transformer", **values} if isinstance(values, dict) else values
 
 
-ModelConfig = Annotated[
-    TransformerConfig | LstmConfig, Field(discriminator="architecture"), BeforeValidator(_transformer_unless_named)
-]
+ModelConfig = Annotated[_AnyModel, Field(discriminator="architecture"), BeforeValidator(_transformer_unless_named)]
 
 
 class TrainConfig(Section):
+    start: Literal["scratch", "parent"] = "scratch"
+    """parent fine-tunes the sweep's parent or multilingual model, and keeps its tokenizer and shape."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """Muon orthogonalises the updates of hidden matrices and leaves the rest to AdamW."""
     learning_rate: float = Field(1e-2, gt=0)
@@ -133,6 +186,10 @@ class TrainConfig(Section):
     """The chance that an update skips a layer, so that layers can be dropped when decoding."""
     shortlist: int | None = Field(None, ge=64)
     """Vocabulary reduction: a batch's softmax runs over this many tokens, or more if its targets need it."""
+    temperature: float = Field(5.0, ge=1)
+    """A multilingual model draws a direction by its size to the power 1 / temperature."""
+    synthetic_weight: float = Field(1.0, gt=0, le=1000)
+    """How many times an epoch sees each back-translated pair."""
     averaging: float = Field(0.1, ge=0, le=1)
     """The model is a moving average over about this share of the updates so far. 0 keeps the last."""
     clip_norm: float = Field(1.0, gt=0)
@@ -163,11 +220,33 @@ class TrainConfig(Section):
     seed: int = Field(1, ge=0, lt=2**63)
 
 
+class PhraseWeights(Section):
+    language_model: float = Field(1.5, ge=0)
+    """Each weight is relative to that of log p(target phrase | source phrase)."""
+    inverse: float = Field(0.7, ge=0)
+    """Of log p(source phrase | target phrase)."""
+    lexical: float = Field(0.8, ge=0)
+    """Of how well the phrases' words translate each other."""
+    reordering: float = Field(0.8, ge=0)
+    """Of how usual it is for a phrase to follow, swap with or stand apart from its neighbours."""
+    distortion: float = Field(0.5, ge=0)
+    """The cost of each source token that is jumped."""
+    word: float = 3.0
+    """The reward for each target token."""
+    phrase: float = 0.0
+    """The reward for each phrase."""
+    distortion_limit: int = Field(6, ge=0, le=30)
+    """The longest jump."""
+
+
 class DecodeConfig(Section):
     search: Literal["beam", "queue", "cube"] = "beam"
     """Beam search, priority-queue search, or beam search with cube pruning."""
     beam_size: int = Field(5, ge=1, le=256)
-    """1 is greedy search."""
+    """1 is greedy search. A masked model drafts this many lengths, and a phrase-based stack holds 12 times as many."""
+    rounds: int = Field(3, ge=1, le=64)
+    """How many times a masked model predicts. 1 is a single pass."""
+    phrases: PhraseWeights = PhraseWeights()
     n_best: int = Field(1, ge=1, le=256)
     """How many translations to find and rank. A narrow beam may find fewer."""
     length_penalty: float = Field(1.0, ge=0, le=4)
@@ -216,5 +295,6 @@ class DecodeConfig(Section):
 class RunConfig(Section):
     tokenizer: TokenizerConfig = TokenizerConfig()
     model: ModelConfig = TransformerConfig()
+    context: ContextConfig = ContextConfig()
     train: TrainConfig = TrainConfig()
     decode: DecodeConfig = DecodeConfig()

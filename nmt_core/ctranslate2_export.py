@@ -11,13 +11,13 @@ from nmt_core.config import MOST_CANDIDATES, DecodeConfig
 from nmt_core.data.tokenizer import EOS
 from nmt_core.errors import InputError
 from nmt_core.files import staged
+from nmt_core.loading import load_member
 from nmt_core.models.transformer import DecoderLayer, EncoderLayer, Transformer
-from nmt_core.system import load_member
 from nmt_core.vocabulary import Vocabulary
 
 
-def export_ctranslate2(bundle: Bundle, config: DecodeConfig, folder: Path) -> Path:
-    """Write the model with its tokenizer and a vocabulary map. Of `config`, search settings cannot go along."""
+def export_ctranslate2(bundle: Bundle, folder: Path) -> Path:
+    """Write the model with its tokenizer and a vocabulary map. Its search settings cannot go along."""
     _require_expressible(bundle)
     require_vacant(folder)
     try:
@@ -25,7 +25,7 @@ def export_ctranslate2(bundle: Bundle, config: DecodeConfig, folder: Path) -> Pa
     except ImportError:
         raise InputError("this format needs CTranslate2. Install it with: pip install ctranslate2") from None
 
-    vocabulary = Vocabulary.read(bundle.tokenizer_config, bundle.file)
+    vocabulary, config = Vocabulary.read(bundle), bundle.manifest.decode
     model = load_member(bundle, bundle.manifest.members[0], len(vocabulary.tokenizer), config)
     assert isinstance(model, Transformer)
     depths = len(model.encoder), len(model.decoder)
@@ -45,13 +45,16 @@ def export_ctranslate2(bundle: Bundle, config: DecodeConfig, folder: Path) -> Pa
 
 
 def _require_expressible(bundle: Bundle) -> None:
-    members = bundle.manifest.members
-    model = members[0].config.model
+    members = bundle.direct[0].manifest.members
+    model, context = members[0].config.model, members[0].config.context
     obstacles = {
+        "is a pivot": bool(bundle.legs),
+        "takes context": bool(context.sentences or context.vectors),
+        "needs a tag for its target language": bool(Vocabulary.read(bundle.direct[0]).tokenizer.languages),
         f"is an ensemble of {len(members)}": len(members) > 1,
         f"has the architecture {model.architecture}": model.architecture != "transformer",
-        f"has {model.attention} attention": model.attention != "multihead",
-        "has a word-level vocabulary": bundle.tokenizer_config.kind != "subword",
+        f"has {(attention := getattr(model, 'attention', 'no'))} attention": attention != "multihead",
+        "has a word-level vocabulary": members[0].config.tokenizer.kind != "subword",
     }
     if obstacle := next((text for text, applies in obstacles.items() if applies), None):
         raise InputError(
@@ -67,7 +70,9 @@ def _array(tensor: Tensor) -> np.ndarray:
 def _describe(spec: Any, model: Transformer) -> None:
     embedding = _array(model.embedding[: model.vocabulary_size])
     spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = spec.decoder.projection.weight = embedding
-    spec.encoder.position_encodings.encodings = spec.decoder.position_encodings.encodings = _array(model.sinusoids)
+    spec.encoder.position_encodings.encodings = spec.decoder.position_encodings.encodings = _array(
+        model.positions.table
+    )
     _norm(spec.encoder.layer_norm, model.encoder_norm)
     _norm(spec.decoder.layer_norm, model.decoder_norm)
     for theirs, encoder in zip(spec.encoder.layer, model.encoder, strict=True):

@@ -5,12 +5,14 @@ It works from rough speeds, never from a timing, so the same job always gets the
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from nmt_core.config import RunConfig
+from nmt_core.config import PhraseConfig, RunConfig
+from nmt_core.data.prepared import Summary
+from nmt_core.errors import InputError
 from nmt_core.schema import Settings, flatten
 
 _CHARACTERS_PER_TARGET_TOKEN = 8  # counting both sides
@@ -21,6 +23,10 @@ _USEFUL_EPOCHS = 20
 _RDROP_EPOCHS = 100  # it halves the updates, so it pays only when there is time to overfit
 _WORK_THAT_FILLS_A_GPU = 1e11  # parameters times tokens, in one update
 _GPU_BYTES_FOR_LOGITS = 2**29
+_PHRASE_TABLE_AS_PARAMETERS = 10_000_000
+_PHRASE_TOKENS_A_SECOND = 30_000
+_FINE_TUNING_RATE = 0.2  # of the learning rate from scratch
+_INHERITED = ("tokenizer", "model", "context")
 MOST_TRIALS_ON_A_GPU = 8
 
 
@@ -70,11 +76,18 @@ class Sizing:
     """How long one model may train."""
     updates: int | None = None
     """How many updates it may make."""
+    summary: Summary | None = None
+
+    @classmethod
+    def of(cls, summary: Summary, hardware: Hardware, seconds: float | None = None, updates: int | None = None) -> Self:
+        return cls(summary.characters, hardware, seconds, updates, summary)
 
     @property
     def vocabulary(self) -> int:
         """It grows with the square root of the corpus, like the number of common words."""
-        pieces = (4.0 if self.hardware.gpus else 5.0) * math.sqrt(self.characters)
+        pieces = (4.0 if self.hardware.gpus else 5.0) * math.sqrt(
+            (self.summary and self.summary.distinct_characters) or self.characters
+        )
         return int(np.clip(round(pieces / 256) * 256, 1024, 32_000))
 
     @property
@@ -108,26 +121,49 @@ class Sizing:
             "train.max_seconds": self.seconds,
             "train.validations": 8 if (self.seconds or math.inf) > 120 else 4,
         }
-        if architecture == "transformer":
+        if self.summary:
+            fitted |= {
+                "context.sentences": int(self.summary.documents),
+                "context.vectors": bool(self.summary.vector_size),
+            }
+        if architecture in ("transformer", "masked", "convolutional"):
             fitted |= flatten({"model": scale._asdict()})
-        else:  # about as many parameters, in one wider layer
+        elif architecture == "lstm":  # about as many parameters, in one wider layer
             fitted |= {"model.width": scale.width * 3 // 2, "model.encoder_layers": 1 + (scale.width > 192)}
         return RunConfig.parse(fitted).flat()
 
-    def configure(self, settings: Settings) -> RunConfig:
-        """These settings, over the fitted defaults."""
+    def configure(self, settings: Settings, parent: RunConfig | None = None) -> RunConfig:
+        """These settings, over the fitted defaults. A parent's shape overrules both, and its child learns slower."""
         settings = flatten(settings)
+        if parent:
+            own = {key: value for key, value in settings.items() if key.partition(".")[0] not in _INHERITED}
+            return self._fine_tuning(self.configure(own), parent)
         architecture = RunConfig.parse(settings).model.architecture
         return RunConfig.parse(self.defaults(architecture) | settings)
 
     @staticmethod
+    def _fine_tuning(config: RunConfig, parent: RunConfig) -> RunConfig:
+        if isinstance(parent.model, PhraseConfig):
+            raise InputError("a phrase-based system cannot be fine-tuned. Name another parent.")
+        rate, shortlist = (
+            config.train.learning_rate * _FINE_TUNING_RATE,
+            config.train.shortlist or parent.train.shortlist,
+        )
+        train = config.train.model_copy(update={"start": "parent", "learning_rate": rate, "shortlist": shortlist})
+        return config.model_copy(update={"train": train, **{name: getattr(parent, name) for name in _INHERITED}})
+
+    @staticmethod
     def parameters(config: RunConfig, rows: int | None = None) -> int:
         """Roughly, and with this many `rows` in the embedding."""
+        if isinstance(config.model, PhraseConfig):
+            return _PHRASE_TABLE_AS_PARAMETERS
         scale = _Scale(config.model.width, config.model.encoder_layers, config.model.decoder_layers)
         return scale.parameters(rows or config.tokenizer.vocabulary_size)
 
     def expected_seconds(self, config: RunConfig) -> float:
         train = config.train
+        if isinstance(config.model, PhraseConfig):
+            return self._corpus_tokens / _PHRASE_TOKENS_A_SECOND
         updated = (train.max_updates or 0) * train.accumulate * train.batch_tokens
         tokens = (updated or train.max_epochs * self._corpus_tokens) * (2 if train.rdrop else 1)
         parameters = self.parameters(config, self._rows_at_work if train.shortlist else None)
@@ -135,9 +171,8 @@ class Sizing:
 
     def company(self, settings: Settings) -> int:
         """How many trials with these settings should share a GPU: enough to fill it, if they fit."""
-        if not self.hardware.gpus:
+        if not self.hardware.gpus or isinstance((config := self.configure(settings)).model, PhraseConfig):
             return 1
-        config = self.configure(settings)
         model, tokens = config.model, config.train.batch_tokens * (2 if config.train.rdrop else 1)
         parameters = self.parameters(config)
         activations = tokens * model.width * (model.encoder_layers + model.decoder_layers)

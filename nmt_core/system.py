@@ -1,27 +1,19 @@
-"""A neural model as a translator of single sentences: tokenise, batch, search, and spell out."""
+"""A model of any family as a translator of single sentences: tokenise, batch, search, and spell out."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import safetensors.torch
 import torch
 
-from nmt_core.bundle import Bundle, Member, require_compatible
 from nmt_core.config import DecodeConfig
-from nmt_core.data.tokenizer import UNK, WordTokenizer
-from nmt_core.errors import RunError
-from nmt_core.models import build_model
-from nmt_core.models.base import Model
+from nmt_core.data.context import Vectors, context_of
+from nmt_core.data.direction import Direction
+from nmt_core.data.tokenizer import EOS, UNK, WordTokenizer
+from nmt_core.errors import InputError, RunError
+from nmt_core.loading import Loaded
 from nmt_core.runtime.devices import side_by_side
-from nmt_core.runtime.onednn import use_onednn
-from nmt_core.runtime.search_graphs import Resident
 from nmt_core.search.base import Effort, Hypothesis, Request
-from nmt_core.search.decoder import StepDecoder
-from nmt_core.search.ensemble import Ensemble
-from nmt_core.search.strategies import search
-from nmt_core.vocabulary import Vocabulary
 
 _USUAL_LENGTH = 48  # a batch of longer sentences holds fewer, which bounds its memory
 
@@ -31,54 +23,45 @@ class Scored(NamedTuple):
     score: float
 
 
-class NeuralSystem:
-    def __init__(self, decoder: StepDecoder, vocabulary: Vocabulary, config: DecodeConfig, device: torch.device):
-        self.decoder, self.vocabulary, self.config, self.device = decoder, vocabulary, config, device
+class System:
+    def __init__(self, loaded: Loaded, direction: Direction, config: DecodeConfig) -> None:
+        self.loaded, self.direction, self.config, self.device = loaded, direction, config, loaded.device
+        self.vocabulary = loaded.vocabulary.towards(direction)
+        self._tags = self.vocabulary.tokenizer.tag(direction.target)
         self.effort = Effort()
         """All that its searches have taken, apart from those replayed on a GPU."""
-
-    @classmethod
-    def of(cls, bundles: Sequence[Bundle], config: DecodeConfig, device: torch.device) -> Self:
-        """The ensemble of all these bundles' members."""
-        require_compatible(bundles)
-        vocabulary = Vocabulary.read(bundles[0].tokenizer_config, bundles[0].file)
-        models = [
-            load_member(bundle, member, len(vocabulary.tokenizer), config).to(device)
-            for bundle in bundles
-            for member in bundle.manifest.members
-        ]
-        system = cls(Ensemble(models) if len(models) > 1 else models[0], vocabulary, config, device)
-        if config.precision == "int8" and device.type == "cpu":
-            from nmt_core.runtime.int8 import quantise  # Numba takes half a second to start
-
-            for model in models:
-                quantise(model)
-        else:
-            for model in models:
-                use_onednn(model)
-        return system
 
     def translate(self, sentences: Sequence[str], count: int = 1) -> list[list[Scored]]:
         """Up to `count` translations, best first, of each normalised sentence."""
         config = self.config if count == self.config.n_best else self.config.model_copy(update={"n_best": count})
-        encoded, run = self.vocabulary.tokenizer.encode(sentences), self._searcher(config)
+        encoded, vectors = self.encode(sentences), self.vectors(sentences)
+
+        def search(batch: list[int]) -> list[list[Hypothesis]]:
+            request = self._request([encoded[index] for index in batch], None if vectors is None else vectors[batch])
+            return self.loaded.searcher.search(request, config, self.effort)
+
         translations: list[list[Scored]] = [[] for _ in sentences]
         batches = list(self._batches([*map(len, encoded)]))
-        results = side_by_side(
-            lambda batch: run(self._request([encoded[index] for index in batch])), batches, self.device
-        )
-        for batch, result in zip(batches, results, strict=True):
+        for batch, result in zip(batches, side_by_side(search, batches, self.device), strict=True):
             for index, found in zip(batch, result, strict=True):
                 if not found:
                     raise RunError("the model gives no translation a finite score. Its weights are broken.")
                 translations[index] = [Scored(self._spell(sentences[index], one), one.score) for one in found]
         return translations
 
-    def _searcher(self, config: DecodeConfig) -> Callable[[Request], list[list[Hypothesis]]]:
-        if self.device.type == "cuda" and config.search == "beam":
-            dtype = torch.float32 if config.precision == "float32" else torch.float16
-            return Resident.serving(self.decoder, config, dtype).search
-        return partial(search, self.decoder, config=config, effort=self.effort)
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        return self.vocabulary.sources(sentences, self._tags, self.loaded.previous)
+
+    def vectors(self, sentences: Sequence[str]) -> Vectors | None:
+        """With zeros for a sentence that has none. None if the model takes none."""
+        if not (size := self.loaded.vector_size):
+            return None
+        vectors = np.zeros((len(sentences), size), np.float32)
+        for row, (_, vector) in zip(vectors, map(context_of, sentences), strict=True):
+            if vector is not None and (vector.shape != (size,) or not np.isfinite(vector).all()):
+                raise InputError(f"this model takes vectors of {size} finite numbers. Use the encoder it trained with.")
+            row[:] = 0 if vector is None else vector
+        return vectors
 
     def _batches(self, lengths: list[int]) -> Iterator[list[int]]:
         waiting, start = sorted(range(len(lengths)), key=lambda index: -lengths[index]), 0
@@ -86,20 +69,21 @@ class NeuralSystem:
             size = max(1, self.config.batch_size * _USUAL_LENGTH // max(lengths[waiting[start]], _USUAL_LENGTH))
             yield waiting[start : (start := start + size)]
 
-    def _request(self, sentences: list[list[int]]) -> Request:
-        config, lexicon = self.config, self.vocabulary.lexicon
+    def _request(self, sentences: list[list[int]], vectors: Vectors | None) -> Request:
+        config, ratio = self.config, self.vocabulary.lexicon.length_ratio
         source = np.zeros((len(sentences), max(map(len, sentences))), np.int64)
         for row, tokens in zip(source, sentences, strict=True):
             row[: len(tokens)] = tokens
-        limits = [[config.length_limit(len(tokens), lexicon.length_ratio)] for tokens in sentences]
-        shortlists = lexicon.shortlists(source, config.shortlist, config.frequent_words) if config.shortlist else None
+        limits = [[config.length_limit(tokens.index(EOS) + 1, ratio)] for tokens in sentences]
+        shortlists = self.vocabulary.shortlists(source, config)
         return Request(
             torch.from_numpy(source).to(self.device),
             torch.tensor(limits, device=self.device),
-            config.length_limit(source.shape[1], lexicon.length_ratio),
+            max(limits)[0],
             None if shortlists is None else torch.from_numpy(shortlists).to(self.device),
-            lexicon.length_ratio,
+            ratio,
             allows_unknown=self.vocabulary.dictionary is not None,
+            vectors=None if vectors is None else torch.from_numpy(vectors).to(self.device),
         )
 
     def _spell(self, sentence: str, found: Hypothesis) -> str:
@@ -107,11 +91,5 @@ class NeuralSystem:
         if how == "mark" or UNK not in found.tokens:
             return tokenizer.decode(found.tokens)
         assert dictionary and isinstance(tokenizer, WordTokenizer) and found.attention is not None
-        return dictionary.fill(tokenizer.split(sentence), found.tokens, found.attention, tokenizer, how)
-
-
-def load_member(bundle: Bundle, member: Member, vocabulary_size: int, config: DecodeConfig) -> Model:
-    model = build_model(member.config.model, vocabulary_size)
-    model.load_state_dict(safetensors.torch.load_file(bundle.file(member.weights)))
-    model.drop_layers(config.drop_encoder_layers, config.drop_decoder_layers)
-    return model.requires_grad_(False)
+        attention = found.attention[:, len(self._tags) :]
+        return dictionary.fill(tokenizer.split(sentence), found.tokens, attention, tokenizer, how)

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Self
+from itertools import tee
 
 import regex
 
 from nmt_core.bundle import Bundle
-from nmt_core.config import MAX_TOKENS, DecodeConfig
+from nmt_core.config import MAX_TOKENS, MOST_PREVIOUS, DecodeConfig
+from nmt_core.data.context import InContext, context_of
 from nmt_core.data.direction import Direction
 from nmt_core.data.lines import MAX_LINE_CHARACTERS
 from nmt_core.data.text import normalise
 from nmt_core.errors import InputError
+from nmt_core.loading import load
 from nmt_core.runtime.devices import open_device
-from nmt_core.schema import Settings
-from nmt_core.system import NeuralSystem, Scored
+from nmt_core.system import Scored, System
 from nmt_core.text.disguise import Attempt, Disguise
 from nmt_core.text.glossary import Glossary, Terms
 from nmt_core.text.habits import Habits
@@ -31,21 +31,25 @@ class Translator:
     """A line may be a whole text: its sentences are translated, and all that lies between them is kept.
 
     `terms` map words or phrases to fixed translations. One that maps to itself is kept as it is.
+    A line that is an `InContext` brings its context, for a model that reads any.
     """
 
-    def __init__(self, system: NeuralSystem, direction: Direction) -> None:
-        self.system, self.direction, self.config = system, direction, system.config
+    def __init__(self, system: System) -> None:
+        self.system, self.direction, self.config = system, system.direction, system.config
+        self.languages = system.vocabulary.tokenizer.languages
+        """All that the model could write, if that is more than one."""
         self._terms, self._glossary = dict[str, str](), Glossary({})
 
-    @classmethod
-    def load(cls, folder: Path, settings: Settings, device: str | None = None) -> Self:
-        bundle = Bundle.open(folder)
-        return cls.of([bundle], bundle.decoding(settings), device)
+    @staticmethod
+    def open(bundle: Bundle, device: str | None = None) -> "Translator":
+        first, *others = (Translator.of([one], one.manifest.decode, device) for one in bundle.direct)
+        return Pivot(first, others[0]) if others else first
 
-    @classmethod
-    def of(cls, bundles: Sequence[Bundle], config: DecodeConfig, device: str | None = None) -> Self:
+    @staticmethod
+    def of(bundles: Sequence[Bundle], config: DecodeConfig, device: str | None = None) -> "Translator":
         """The ensemble of all these bundles' members."""
-        return cls(NeuralSystem.of(bundles, config, open_device(device)), bundles[0].direction)
+        direction = bundles[0].direction
+        return Translator(System(load(bundles, config, open_device(device)), direction, config))
 
     def translate(self, lines: Iterable[str], terms: Terms = {}) -> list[str]:
         """One translation for each line. A blank line stays blank."""
@@ -66,9 +70,8 @@ class Translator:
         count, glossary = count or self.config.n_best, self._glossary
         for window in self._windows(lines):
             parts = [list(self._parts(line, glossary)) for line in window]
-            found = iter(
-                self._translate([part for line in parts for part in line if isinstance(part, Sentence)], count)
-            )
+            sentences = [part for line in parts for part in line if isinstance(part, Sentence)]
+            found = iter(self._translate(sentences, self._surroundings(window, parts), count))
             yield from (
                 _joined([part if isinstance(part, str) else next(found) for part in line], count) for line in parts
             )
@@ -108,20 +111,49 @@ class Translator:
             yield from self._plain_parts(line[:cut])
             yield from self._plain_parts(line[cut:].strip())
 
-    def _translate(self, sentences: list[Sentence], count: int) -> list[list[Scored]]:
+    def _surroundings(self, lines: list[str], parts: list[list[Sentence | str]]) -> list[InContext] | None:
+        """Each sentence's context: that of its line, and the line's earlier sentences. None if the model reads none."""
+        if not (self.system.loaded.previous or self.system.loaded.vector_size):
+            return None
+        found = []
+        for (before, vector), own in zip(map(context_of, lines), parts, strict=True):
+            previous = [*filter(None, map(normalise, before))]
+            for sentence in (normalise(part.text) for part in own if isinstance(part, Sentence)):
+                found.append(InContext(sentence, previous[-MOST_PREVIOUS:], vector))
+                previous.append(sentence)
+        return found
+
+    def _translate(self, sentences: list[Sentence], around: list[InContext] | None, count: int) -> list[list[Scored]]:
+        def shown(at: int, text: str) -> str:
+            return InContext(text, *context_of(around[at])) if around else text
+
         if self.config.text == "plain":
-            return self.system.translate([sentence.text for sentence in sentences], count)
+            return self.system.translate([shown(at, sentence.text) for at, sentence in enumerate(sentences)], count)
         vocabulary, results = self.system.vocabulary, list[list[Scored]]([] for _ in sentences)
         waiting = {
             at: Disguise(one, self._habits, vocabulary, Attempt.NUMBERS_SHOWN) for at, one in enumerate(sentences)
         }
         while waiting:
-            found = self.system.translate([disguise.text for disguise in waiting.values()], count)
+            found = self.system.translate([shown(at, disguise.text) for at, disguise in waiting.items()], count)
             for (at, disguise), ranked in zip(waiting.items(), found, strict=True):
                 revealed = [Scored(text, score) for raw, score in ranked if (text := disguise.reveal(raw)) is not None]
                 results[at] = revealed if revealed and revealed[0].score == ranked[0].score else []
             waiting = {at: disguise.next_attempt() for at, disguise in waiting.items() if not results[at]}
         return results
+
+
+class Pivot(Translator):
+    """Through a bridge language. The first leg's best translation goes on to the second, and their scores add up."""
+
+    def __init__(self, first: Translator, second: Translator) -> None:
+        super().__init__(second.system)
+        self.direction, self._first = Direction(first.direction.source, second.direction.target), first
+
+    def n_best(self, lines: Iterable[str], terms: Terms = {}, count: int | None = None) -> Iterator[list[Scored]]:
+        bridged, scored = tee(ranked[0] for ranked in self._first.n_best(lines, terms, 1))
+        kept = {translation or term: translation or term for term, translation in terms.items()}
+        for ranked, first in zip(super().n_best((one.text for one in bridged), kept, count), scored, strict=True):
+            yield [Scored(text, first.score + score) for text, score in ranked]
 
 
 def _joined(parts: list[list[Scored] | str], count: int) -> list[Scored]:

@@ -1,5 +1,6 @@
 """Hyperparameter sweeps for neural machine translation. The functions here are the commands' verbs."""
 
+from nmt_core import in_context
 from nmt_core.errors import InputError
 from nmtsweep.api import (
     champions,
@@ -22,6 +23,8 @@ from nmtsweep.api import (
     train,
     translate,
     up,
+    vectors,
+    worker,
 )
 
 __all__ = [
@@ -34,6 +37,7 @@ __all__ = [
     "export",
     "gc",
     "history",
+    "in_context",
     "init",
     "load",
     "plan",
@@ -46,4 +50,6 @@ __all__ = [
     "train",
     "translate",
     "up",
+    "vectors",
+    "worker",
 ]

@@ -24,16 +24,17 @@ if TYPE_CHECKING:
     from nmt_core.evaluation import Evaluation
     from nmt_core.translator import Translator
     from nmtsweep.single_model import Trained
+    from tasks.catalogue import Champion
     from tasks.cleanup import Garbage
-    from tasks.config import SweepConfig
+    from tasks.config import Alias, SweepConfig
     from tasks.planning import Plan
-    from tasks.registry import Champion, Decision
+    from tasks.registry import Decision
     from tasks.results import SweepResult
     from tasks.workspace import Workspace
 
 Settings = Mapping[str, Any]
 Model = str | Path
-"""A direction (for its champion), a bundle folder, or an MLflow model URI."""
+"""A direction (for its champion, or with @fast), a bundle folder, or an MLflow model URI."""
 
 
 def init(folder: str | Path = ".") -> Path:
@@ -54,9 +55,10 @@ def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
     _, config, checked = _checked(file, settings)
     devices, hardware = Lanes(checked.most_trials).layout()
     directions, searched = {}, set[str]()
-    for direction, (own, spaces, sources) in checked.directions.items():
-        figures = estimate(own, spaces.train, sources, hardware, len(devices)).model_dump()
-        directions[str(direction)] = {"train": [corpus.name for corpus in sources.train], **figures}
+    for direction, planned in checked.directions.items():
+        figures, spaces = estimate(checked, planned, hardware, len(devices)).model_dump(), planned.spaces
+        corpora = planned.sources.train if planned.sources and not planned.is_zero_shot else []
+        directions[str(direction)] = {"train": [corpus.name for corpus in corpora], **figures}
         searched |= spaces.train.varying() | spaces.assemble.varying()
     return {
         "name": config.name,
@@ -75,10 +77,9 @@ def sweep(file: str | Path, settings: Settings = {}) -> SweepResult:
 
     workspace, config, _ = _checked(file, settings)
     workspace.require_room()
-    with workspace.try_lock(sweep_label(config.name)) as free:
-        if not free:
-            print(f"The sweep {config.name} is already running. Waiting for it to end.", file=sys.stderr)
-    with workspace.lock(sweep_label(config.name)), prefect_server(workspace):
+    if workspace.is_claimed(sweep_label(config.name)):
+        print(f"The sweep {config.name} is already running. Waiting for it to end.", file=sys.stderr)
+    with workspace.claim(sweep_label(config.name)), prefect_server(workspace):
         from flows.sweep import run_sweep
 
         return run_sweep(workspace, config)
@@ -94,12 +95,21 @@ def demo(settings: Settings = {}) -> SweepResult:
 
 
 @own_packages()
-def up(prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
+def up(prefect_port: int = 4200, mlflow_port: int = 5000, host: str = "127.0.0.1") -> None:
     """Run Prefect, MLflow and a worker until interrupted."""
     from nmtsweep.services import run_services
     from tasks.workspace import Workspace
 
-    run_services(Workspace.open(), prefect_port, mlflow_port)
+    run_services(Workspace.open(), host, prefect_port, mlflow_port)
+
+
+@own_packages()
+def worker() -> None:
+    """Join this machine's GPUs or cores to the shared installation at NMTSWEEP_DATABASE_URL, until interrupted."""
+    from nmtsweep.services import run_worker
+    from tasks.workspace import Workspace
+
+    run_worker(Workspace.open())
 
 
 @own_packages()
@@ -116,12 +126,20 @@ def schedule(file: str | Path, cron: str | None = None, settings: Settings = {})
 
 @own_packages()
 def train(
-    direction: str, train: str | list[str], dev: str | None, output: str | Path, settings: Settings = {}
+    direction: str,
+    train: str | list[str],
+    dev: str | None,
+    output: str | Path,
+    settings: Settings = {},
+    parent: Model | None = None,
 ) -> Trained:
-    """Train one model into the bundle folder `output`, with no servers. Run again, it resumes."""
+    """Train one model into the bundle folder `output`, with no servers. Run again, it resumes.
+
+    With a `parent`, it fine-tunes that.
+    """
     from nmtsweep.single_model import train_one
 
-    return train_one(direction, train, dev, Path(output), settings)
+    return train_one(direction, train, dev, Path(output), settings, parent)
 
 
 @own_packages()
@@ -145,12 +163,34 @@ def translate(
 
 @own_packages()
 def serve(
-    port: int = 5050, host: str = "127.0.0.1", max_models: int = 8, terms: str | None = None, settings: Settings = {}
+    port: int = 5050,
+    host: str = "127.0.0.1",
+    max_models: int = 8,
+    terms: str | None = None,
+    settings: Settings = {},
+    alias: Alias = "champion",
 ) -> None:
     """Serve the champions in LibreTranslate's protocol until interrupted."""
     from nmtsweep.serving.server import serve
 
-    serve(host, port, max_models, terms, settings)
+    serve(host, port, max_models, terms, settings, alias)
+
+
+def vectors(images: str | Path, output: str | Path, encoder: str | None = None) -> Path:
+    """Write a .npy file of context vectors, from a list of image paths. A blank line gets zeros."""
+    import numpy as np
+
+    from nmt_core.data.lines import file_lines
+    from nmt_core.files import staged
+    from nmt_core.pictures import DEFAULT_ENCODER, picture_vectors
+
+    paths = [
+        Path(images).parent / name if name else None for name in map(str.strip, file_lines(Path(images), str(images)))
+    ]
+    rows = picture_vectors(paths, encoder or DEFAULT_ENCODER)
+    with staged(Path(output).absolute()) as draft, draft.open("wb") as file:
+        np.save(file, rows)
+    return Path(output)
 
 
 def corpus_show(corpus: str | Path, direction: str, settings: Settings = {}) -> Iterator[Pair]:
@@ -202,29 +242,32 @@ def evaluate(
 
 @own_packages()
 def export(
-    model: Model, output: str | Path, settings: Settings = {}, format: Literal["bundle", "ctranslate2"] = "bundle"
+    model: Model,
+    output: str | Path,
+    settings: Settings = {},
+    format: Literal["bundle", "ctranslate2"] = "bundle",
+    direction: str | None = None,
 ) -> Path:
     """Write a model to a folder: as a bundle, which `nmt_core.load` opens anywhere, or for CTranslate2."""
-    from nmt_core.bundle import Bundle
     from tasks.commands import find_model
 
-    bundle = find_model(model)
+    bundle = find_model(model, direction).decoding(settings)
     if format == "ctranslate2":
         from nmt_core.ctranslate2_export import export_ctranslate2
 
-        return export_ctranslate2(bundle, bundle.decoding(settings), Path(output))
+        return export_ctranslate2(bundle, Path(output))
     if format != "bundle":
         raise InputError(f"format: {format} is neither bundle nor ctranslate2.")
-    return Bundle.combine(Path(output), [bundle], bundle.decoding(settings)).folder
+    return bundle.copy(Path(output)).folder
 
 
 @own_packages()
-def champions() -> dict[str, Champion]:
+def champions(alias: Alias = "champion") -> dict[str, Champion]:
     """What serves each direction."""
-    from tasks.commands import open_registry
+    from tasks.commands import open_catalogue
     from tasks.workspace import Workspace
 
-    return open_registry().champions() if Workspace.locate().exists() else {}
+    return open_catalogue().champions(alias) if Workspace.locate().has_stores else {}
 
 
 @own_packages()
@@ -235,7 +278,7 @@ def history(direction: str) -> list[Decision]:
 
     parsed, registry = Direction.parse(direction), open_registry()
     if not (decisions := registry.history(parsed)):
-        registry.require_champion(parsed)
+        registry.catalogue.require_champion(parsed)
     return decisions
 
 

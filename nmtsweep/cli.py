@@ -11,7 +11,8 @@ from nmt_core.errors import InputError, RunError
 from nmtsweep import commands
 from nmtsweep.own_packages import own_packages
 
-_MODEL = "a direction (for its champion), a bundle folder, or an MLflow model URI"
+_MODEL = "a direction (for its champion, or with @fast), a bundle folder, or an MLflow model URI"
+_ALIASES = ["champion", "fast"]
 _TERMS = "a glossary in any corpus format, or a .txt file of TERM or TERM<tab>TRANSLATION"
 _CORPUS = "path or URL: one file with both sides, or with {lang} for each side's code"
 
@@ -51,12 +52,16 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.up, "run Prefect, MLflow and a worker, until Ctrl-C", reports=False)
     add("--prefect-port", type=int, default=4200, metavar="N", help="default: %(default)s")
     add("--mlflow-port", type=int, default=5000, metavar="N", help="default: %(default)s")
+    add("--host", default="127.0.0.1", help="the name by which workers reach this machine; default: %(default)s")
+
+    command(commands.worker, "join this machine to the installation at NMTSWEEP_DATABASE_URL", reports=False)
 
     add = command(commands.schedule, "register a sweep file as a Prefect deployment", "budget.trials=8")
     add("file", metavar="FILE")
     add("--cron", help='when to run it, in local time, such as "0 2 * * *"')
 
-    command(commands.champions, "show what serves each direction")
+    add = command(commands.champions, "show what serves each direction")
+    add("--alias", choices=_ALIASES, default="champion")
 
     add = command(commands.history, "show every decision about a direction, with its evidence")
     add("direction", metavar="DIRECTION")
@@ -67,7 +72,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--data", metavar="P", help=f"the gate set, if not that of the last sweep: {_CORPUS}")
 
     add = command(commands.rollback, "restore the former champion")
-    add("direction", metavar="DIRECTION")
+    add("direction", metavar="DIRECTION", help="with @fast, for that alias")
 
     add = command(commands.report, "write a sweep's report as one HTML page")
     add("sweep", metavar="SWEEP", help="its name, or its file")
@@ -78,6 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--train", required=True, action="append", metavar="P", help=f"{_CORPUS}; may be repeated")
     add("--dev", metavar="P", help="held out of the training data if not given")
     add("--output", required=True, metavar="DIR", help="the bundle folder to make")
+    add("--parent", metavar="MODEL", help=f"a model to fine-tune: {_MODEL}")
 
     add = command(commands.translate, "translate line by line", "decode.beam_size=4", reports=False)
     add("--json", action="store_true", help="for each line, a line of JSON: its decode.n_best texts and scores")
@@ -86,6 +92,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--input", metavar="F", help="default: standard input")
     add("--output", metavar="F", help="default: standard output")
     add("--terms", metavar="P", help=_TERMS)
+    add("--document", action="store_true", help="each line follows the last as its context, up to a blank one")
+    add("--vectors", metavar="F", help="a .npy file with a row of context for each line")
     add("--keep", action="append", default=[], metavar="TERM", help="leave it untranslated; may be repeated")
 
     add = command(commands.evaluate, "score a model with BLEU and chrF", "decode.beam_size=4")
@@ -98,6 +106,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help=_MODEL)
     add("--output", required=True, metavar="DIR")
     add("--format", choices=["bundle", "ctranslate2"], default="bundle")
+    add("--direction", metavar="D", help="to export one direction of a multilingual model")
+
+    add = command(commands.vectors, "turn image files into context vectors")
+    add("images", metavar="LIST", help="a file with an image's path on each line, or nothing")
+    add("--output", required=True, metavar="F", help="the .npy file to write")
+    add("--encoder", metavar="NAME", help="its name on Hugging Face, or its folder; default: facebook/dinov2-small")
 
     summary = "show a corpus as it is read, or check it"
     corpus = subparsers.add_parser("corpus", help=summary, description=summary).add_subparsers(required=True)
@@ -116,6 +130,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--host", default="127.0.0.1", help="any but loopback needs NMTSWEEP_API_KEY; default: %(default)s")
     add("--max-models", type=int, default=8, metavar="N", help="in memory at once; default: %(default)s")
     add("--terms", metavar="P", help=_TERMS)
+    add("--alias", choices=_ALIASES, default="champion", help="fast serves those models, where there are any")
 
     add = command(commands.gc, "show the weights of losing trials, and free them")
     add("--yes", action="store_true", help="free them without asking")

@@ -52,7 +52,16 @@ def sweep(arguments: Namespace) -> None:
 
 
 def up(arguments: Namespace) -> None:
-    api.up(arguments.prefect_port, arguments.mlflow_port)
+    api.up(arguments.prefect_port, arguments.mlflow_port, arguments.host)
+
+
+def worker(arguments: Namespace) -> None:
+    api.worker()
+
+
+def vectors(arguments: Namespace) -> None:
+    path = api.vectors(arguments.images, arguments.output, arguments.encoder)
+    _show(arguments, {"output": path}, str(path))
 
 
 def schedule(arguments: Namespace) -> None:
@@ -62,7 +71,7 @@ def schedule(arguments: Namespace) -> None:
 
 
 def champions(arguments: Namespace) -> None:
-    serving = api.champions()
+    serving = api.champions(arguments.alias)
     rows = [
         (direction, one.version, one.gate_bleu, one.sweep, f"{one.since.astimezone():%F %H:%M}", one.uri)
         for direction, one in serving.items()
@@ -73,8 +82,11 @@ def champions(arguments: Namespace) -> None:
 
 def history(arguments: Namespace) -> None:
     decisions = api.history(arguments.direction)
-    rows = [(f"{one.time.astimezone():%F %H:%M}", one.sweep, one.action, one.version, one.reason) for one in decisions]
-    _show(arguments, decisions, _table(["time", "sweep", "decision", "champion", "why"], rows))
+    rows = [
+        (f"{one.time.astimezone():%F %H:%M}", one.sweep, one.alias, one.action, one.version, one.reason)
+        for one in decisions
+    ]
+    _show(arguments, decisions, _table(["time", "sweep", "alias", "decision", "version", "why"], rows))
 
 
 def promote(arguments: Namespace) -> None:
@@ -91,13 +103,17 @@ def report(arguments: Namespace) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    trained = api.train(arguments.direction, arguments.train, arguments.dev, arguments.output, arguments.settings)
+    trained = api.train(
+        arguments.direction, arguments.train, arguments.dev, arguments.output, arguments.settings, arguments.parent
+    )
     _show(arguments, trained, f"{trained.output}: {trained.dev_bleu:.2f} BLEU on dev")
 
 
 def translate(arguments: Namespace) -> None:
     from pydantic_core import to_json
 
+    from nmt_core.data.context import read_vectors, with_context
+    from nmt_core.data.formats.reading import File
     from nmt_core.data.lines import file_lines, stream_lines
     from nmt_core.files import staged
 
@@ -108,12 +124,15 @@ def translate(arguments: Namespace) -> None:
 
         terms |= read_terms(arguments.terms, translator.direction)
     n_best = partial(translator.n_best, terms=terms, count=None if arguments.json else 1)
-    if arguments.input:
-        translations = n_best(file_lines(Path(arguments.input), arguments.input))
-    elif sys.stdin.isatty():  # answer each line as it is typed
-        translations = (next(n_best([line.rstrip("\n")])) for line in sys.stdin)
-    else:
-        translations = n_best(stream_lines(sys.stdin.buffer, "standard input"))
+    is_typed = not arguments.input and sys.stdin.isatty()
+    lines = (
+        file_lines(Path(arguments.input), arguments.input)
+        if arguments.input
+        else stream_lines(sys.stdin.buffer, "standard input")
+    )
+    rows = read_vectors([File(arguments.vectors, Path(arguments.vectors))] if arguments.vectors else [])
+    lines = (row[0] for row in with_context(zip(lines), arguments.document, rows))
+    translations = (next(n_best([line])) for line in lines) if is_typed else n_best(lines)
     with ExitStack() as stack:
         output = sys.stdout.buffer
         if arguments.output:
@@ -130,11 +149,12 @@ def translate(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     scores = api.evaluate(arguments.model, arguments.data, arguments.direction, arguments.settings, arguments.reference)
     text = f"BLEU {scores.bleu:.2f}  {scores.bleu_signature}\nchrF {scores.chrf:.2f}  {scores.chrf_signature}"
-    _show(arguments, scores.model_dump(exclude={"translations"}), text)
+    text += "" if scores.wrong_language is None else f"\nIn the wrong language: {scores.wrong_language:.1%}"
+    _show(arguments, scores.model_dump(exclude={"translations", "by_direction"}), text)
 
 
 def export(arguments: Namespace) -> None:
-    folder = api.export(arguments.model, arguments.output, arguments.settings, arguments.format)
+    folder = api.export(arguments.model, arguments.output, arguments.settings, arguments.format, arguments.direction)
     _show(arguments, {"output": folder}, str(folder))
 
 
@@ -152,7 +172,9 @@ def corpus_check(arguments: Namespace) -> None:
 
 
 def serve(arguments: Namespace) -> None:
-    api.serve(arguments.port, arguments.host, arguments.max_models, arguments.terms, arguments.settings)
+    api.serve(
+        arguments.port, arguments.host, arguments.max_models, arguments.terms, arguments.settings, arguments.alias
+    )
 
 
 def gc(arguments: Namespace) -> None:
@@ -170,7 +192,7 @@ def gc(arguments: Namespace) -> None:
 
 def _show_sweep(arguments: Namespace, result: SweepResult) -> None:
     failed = result.failed.values()
-    if arguments.json or len(failed) < len(result.directions):
+    if arguments.json or len(failed) < len(result.everything):
         rows = [
             (
                 direction,
@@ -181,7 +203,7 @@ def _show_sweep(arguments: Namespace, result: SweepResult) -> None:
                 one.version,
                 one.reason,
             )
-            for direction, one in result.directions.items()
+            for direction, one in result.everything.items()
         ]
         columns = ["direction", "trials", "dev BLEU", "test BLEU", "promoted", "champion", "why"]
         brief = result.model_dump(exclude={"directions": {"__all__": {"findings": {"differences", "differs_from"}}}})
@@ -192,7 +214,8 @@ def _show_sweep(arguments: Namespace, result: SweepResult) -> None:
 
 
 def _show_decision(arguments: Namespace, decision: Decision) -> None:
-    champion = f"The champion is version {decision.version}." if decision.version else "There is no champion."
+    name = "champion" if decision.alias == "champion" else "fast model"
+    champion = f"The {name} is version {decision.version}." if decision.version else f"There is no {name}."
     _show(arguments, decision, f"{decision.direction}: {decision.action}: {decision.reason}. {champion}")
 
 

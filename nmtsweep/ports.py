@@ -2,6 +2,8 @@
 
 import os
 import socket
+from contextlib import suppress
+from ipaddress import ip_address
 
 from nmt_core.errors import InputError
 
@@ -17,6 +19,15 @@ def listen(port: int, option: str = "", host: str = "127.0.0.1") -> socket.socke
     return listener
 
 
-def address(listener: socket.socket) -> str:
+def address(listener: socket.socket, name: str = "") -> str:
+    """By the `name` that it was bound to, if given. Every interface goes by this machine's name."""
     host, port, *_ = listener.getsockname()
+    if name:
+        host = socket.gethostname() if ip_address(host).is_unspecified else name
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"

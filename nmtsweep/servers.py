@@ -32,17 +32,24 @@ def mlflow_app() -> ASGIApp:
     tracking = tracking_in(workspace)
     os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = tracking.uri
     os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = tracking.artifact_root
+    if workspace.server:
+        destination = os.environ.get("NMTSWEEP_ARTIFACTS") or str(workspace.home / "shared-artifacts")
+        os.environ.update(
+            {constants.SERVE_ARTIFACTS_ENV_VAR: "true", constants.ARTIFACTS_DESTINATION_ENV_VAR: destination}
+        )
     from mlflow.server.fastapi_app import create_fastapi_app
 
     return PasswordGate(create_fastapi_app(), workspace.login)
 
 
-async def work() -> None:
+async def work(trains: bool) -> None:
+    """A trainer takes one shift at a time, since a shift fills the machine."""
     from prefect.workers.process import ProcessWorker
 
-    from flows.deployments import POOL
+    from flows.deployments import POOL, TRAINING_POOL
 
-    await ProcessWorker(work_pool_name=POOL, name=socket.gethostname()).start()
+    pool, name = TRAINING_POOL if trains else POOL, socket.gethostname() + Workspace.locate().machine
+    await ProcessWorker(work_pool_name=pool, name=name, limit=1 if trains else None).start()
 
 
 def stop_soon() -> None:
@@ -52,8 +59,8 @@ def stop_soon() -> None:
 
 def main(kind: str, descriptor: str = "") -> None:
     follow_parent(stop_soon)
-    if kind == "worker":
-        return asyncio.run(work())
+    if kind in ("worker", "trainer"):
+        return asyncio.run(work(trains=kind == "trainer"))
     app = mlflow_app() if kind == "mlflow" else prefect_app(private=kind == "prefect-private")
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
     return uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])

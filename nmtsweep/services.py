@@ -6,29 +6,33 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 
 from nmt_core.errors import InputError, RunError
 from nmt_core.files import staged
-from nmtsweep.ports import address, listen
+from nmtsweep.ports import address, is_loopback, listen
+from tasks.databases import sqlite_url
 from tasks.processes import start_child, stop_child
-from tasks.sqlite import database_url
 from tasks.workspace import BASE_FOLDER, USER, Workspace
 
 _SECONDS_TO_START = 180
 _SECONDS_TO_STOP = 10
 
+Services = dict[str, str]
+"""The address of each server, and the login."""
+
 
 class _Service:
     """A process of `nmtsweep.servers`, on a socket that is bound here, so a taken port shows at once."""
 
-    def __init__(self, workspace: Workspace, kind: str, listener: socket.socket | None, prefect: str) -> None:
+    def __init__(self, workspace: Workspace, kind: str, listener: socket.socket | None, services: Services) -> None:
         self.kind, self._log = kind, workspace.home / "logs" / f"{kind}.log"
-        self.url = address(listener) if listener else ""
+        self.url = services.get(kind.removesuffix("-private"), "")
         self._log.parent.mkdir(exist_ok=True)
         descriptors = [listener.fileno()] if listener else []
         with self._log.open("ab") as log:
@@ -38,7 +42,7 @@ class _Service:
                 *descriptors,
                 pass_fds=descriptors,
                 cwd=workspace.home,
-                env=_environment(workspace, prefect),
+                env=_environment(workspace, services),
                 stdout=log,
                 stderr=subprocess.STDOUT,
             )
@@ -68,58 +72,84 @@ def prefect_server(workspace: Workspace) -> Iterator[None]:
     """Point Prefect at the server of `nmtsweep up`, or else at one that lasts as long as this block."""
     with running_prefect() as is_up, ExitStack() as stack:
         if not is_up:
-            server = _start_prefect(workspace, "prefect-private", listen(0), stack)
-            stack.enter_context(_client_of(workspace, server.url))
+            services = {"prefect": address(listener := listen(0)), "login": workspace.login}
+            _start_prefect(workspace, "prefect-private", listener, services, stack)
+            stack.enter_context(_client_of(services))
         yield
 
 
 @contextmanager
 def running_prefect() -> Iterator[bool]:
     """Point Prefect at the server of `nmtsweep up`, and yield whether there is one."""
-    if Workspace.locate().exists() and (services := Workspace.open().services()):
-        with _client_of(Workspace.open(), services["prefect"]):
+    if Workspace.locate().has_stores and (services := Workspace.open().services()):
+        with _client_of(services):
             yield True
     else:
         yield False
 
 
-def run_services(workspace: Workspace, prefect_port: int, mlflow_port: int) -> None:
-    with workspace.try_lock("up", seconds=1) as free, ExitStack() as stack:
+def run_services(workspace: Workspace, host: str, prefect_port: int, mlflow_port: int) -> None:
+    if not (workspace.server or is_loopback(host)):
+        raise InputError(f"--host {host} is for the workers of a shared installation. Set NMTSWEEP_DATABASE_URL too.")
+    with workspace.claim("up", seconds=1) as free, ExitStack() as stack:
         if not free:
-            raise InputError(f"`nmtsweep up` is already running for {workspace.home}.")
+            raise InputError(
+                f"`nmtsweep up` is already running for {'this database' if workspace.server else workspace.home}."
+            )
         workspace.services_file.unlink(missing_ok=True)
         stack.callback(workspace.services_file.unlink, missing_ok=True)
-        prefect_socket = stack.enter_context(listen(prefect_port, "--prefect-port"))
-        mlflow_socket = stack.enter_context(listen(mlflow_port, "--mlflow-port"))
+        prefect_socket = stack.enter_context(listen(prefect_port, "--prefect-port", host))
+        mlflow_socket = stack.enter_context(listen(mlflow_port, "--mlflow-port", host))
+        addresses = {"prefect": address(prefect_socket, host), "mlflow": address(mlflow_socket, host)}
+        services = {**addresses, "login": workspace.login}
         print("Starting Prefect, MLflow and a worker...", file=sys.stderr)
-        mlflow = _Service(workspace, "mlflow", mlflow_socket, address(prefect_socket))
+        mlflow = _Service(workspace, "mlflow", mlflow_socket, services)
         stack.callback(mlflow.close)
-        prefect = _start_prefect(workspace, "prefect", prefect_socket, stack)
-        stack.enter_context(_client_of(workspace, prefect.url))
+        prefect = _start_prefect(workspace, "prefect", prefect_socket, services, stack)
+        stack.enter_context(_client_of(services))
         from flows.deployments import register_deployments
         from tasks.sweep_run import settle_abandoned
 
         register_deployments()
         stack.callback(settle_abandoned, workspace, seconds=2)
-        worker = _Service(workspace, "worker", None, prefect.url)
-        stack.callback(worker.close)
         mlflow.wait_until_answering("/health")
+        if workspace.server:
+            workspace.server.publish(services)
+        worker = _Service(workspace, "worker", None, services)
+        stack.callback(worker.close)
         with staged(workspace.services_file) as draft:
-            draft.write_text(json.dumps({"prefect": prefect.url, "mlflow": mlflow.url}))
+            draft.write_text(json.dumps(addresses))
         print(
             f"Prefect  {prefect.url}/deployments\n"
             f"MLflow   {mlflow.url}/#/experiments?workflowType=machine_learning\n"
             f"The password is in {workspace.password_file}\n"
             f"Log in to Prefect with {USER}:PASSWORD, and to MLflow as {USER} with the password.\n"
-            "Ctrl-C stops everything.",
+            + "Sweeps train on the machines that run `nmtsweep worker`.\n" * bool(workspace.server)
+            + "Ctrl-C stops everything.",
             flush=True,
         )
-        with suppress(KeyboardInterrupt):
-            while True:
-                for service in (prefect, mlflow, worker):
-                    service.require_alive()
-                _settle_if_possible(workspace)
-                time.sleep(1)
+        _watch([prefect, mlflow, worker], lambda: _settle_if_possible(workspace))
+
+
+def run_worker(workspace: Workspace) -> None:
+    if not workspace.server:
+        raise InputError("a worker joins a shared installation. Set NMTSWEEP_DATABASE_URL as for its `nmtsweep up`.")
+    with workspace.try_lock("worker", seconds=1) as free:
+        if not free:
+            raise InputError(f"a worker already uses {workspace.home}. Give each its own NMTSWEEP_HOME.")
+        services = workspace.services()
+        with closing(_Service(workspace, "trainer", None, services)) as worker:
+            print(f"Working for {services['prefect']}. Ctrl-C hands this machine's trials to the others.", flush=True)
+            _watch([worker], lambda: None)
+
+
+def _watch(services: list[_Service], tidy: Callable[[], None]) -> None:
+    with suppress(KeyboardInterrupt):
+        while True:
+            for service in services:
+                service.require_alive()
+            tidy()
+            time.sleep(1)
 
 
 def _settle_if_possible(workspace: Workspace) -> None:
@@ -133,18 +163,23 @@ def _settle_if_possible(workspace: Workspace) -> None:
         time.sleep(_SECONDS_TO_STOP)
 
 
-def _start_prefect(workspace: Workspace, kind: str, listener: socket.socket, stack: ExitStack) -> _Service:
+def _start_prefect(
+    workspace: Workspace, kind: str, listener: socket.socket, services: Services, stack: ExitStack
+) -> _Service:
     migrated = workspace.prefect_home / "migrated"
     with workspace.lock("prefect"):
-        if not migrated.exists():  # a first start that was killed leaves a database that cannot be migrated
-            workspace.prefect_home.mkdir(exist_ok=True)
+        workspace.prefect_home.mkdir(exist_ok=True)
+        if workspace.server:
+            workspace.server.create_database("prefect")
+        elif not migrated.exists():  # a first start that was killed leaves a database that cannot be migrated
             for path in workspace.prefect_home.glob("prefect.db*"):
                 path.unlink()
-        server = _Service(workspace, kind, listener, address(listener))
+        server = _Service(workspace, kind, listener, services)
         stack.callback(server.close)
         _get_ready(workspace)
         server.wait_until_answering("/api/health")
-        migrated.touch()
+        if not workspace.server:
+            migrated.touch()
     return server
 
 
@@ -159,13 +194,13 @@ def _get_ready(workspace: Workspace) -> None:
 
 
 @contextmanager
-def _client_of(workspace: Workspace, url: str) -> Iterator[None]:
+def _client_of(services: Services) -> Iterator[None]:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
     from prefect.settings import temporary_settings
 
-    os.environ["no_proxy"] = _no_proxy()
-    with temporary_settings({"api.url": f"{url}/api", "api.auth_string": workspace.login, "api.key": None}):
+    os.environ["no_proxy"], url = _no_proxy(services), services["prefect"]
+    with temporary_settings({"api.url": f"{url}/api", "api.auth_string": services["login"], "api.key": None}):
         try:
             yield
         except httpx.TransportError as error:
@@ -175,26 +210,29 @@ def _client_of(workspace: Workspace, url: str) -> Iterator[None]:
             APILogWorker.drain_all(timeout=_SECONDS_TO_STOP)
 
 
-def _no_proxy() -> str:
+def _no_proxy(services: Services) -> str:
     """A proxy could not reach our servers, and must not see the password."""
     hosts = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")).split(",")
-    return ",".join(dict.fromkeys([*filter(None, hosts), "127.0.0.1"]))
+    return ",".join(dict.fromkeys([*filter(None, hosts), urlsplit(services["prefect"]).hostname or ""]))
 
 
-def _environment(workspace: Workspace, prefect: str) -> dict[str, str]:
+def _environment(workspace: Workspace, services: Services) -> dict[str, str]:
     """Ours alone: a user's own Prefect or MLflow settings would send runs elsewhere."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PREFECT_", "MLFLOW_"))}
+    prefect, login, sqlite = services["prefect"], services["login"], workspace.prefect_home / "prefect.db"
+    database = (
+        workspace.server.url("prefect", "asyncpg") if workspace.server else sqlite_url(sqlite, "sqlite+aiosqlite")
+    )
     return inherited | {
-        "no_proxy": _no_proxy(),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        "no_proxy": _no_proxy(services),
         "NMTSWEEP_HOME": str(workspace.home),
         BASE_FOLDER: str(Path.cwd()),
         "PREFECT_HOME": str(workspace.prefect_home),
         "PREFECT_API_URL": f"{prefect}/api",
-        "PREFECT_API_AUTH_STRING": workspace.login,
-        "PREFECT_SERVER_API_AUTH_STRING": workspace.login,
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": database_url(
-            workspace.prefect_home / "prefect.db", "sqlite+aiosqlite"
-        ),
+        "PREFECT_API_AUTH_STRING": login,
+        "PREFECT_SERVER_API_AUTH_STRING": login,
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": database,
         "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": prefect,
         "PREFECT_SERVER_UI_API_URL": "/api",
@@ -205,5 +243,6 @@ def _environment(workspace: Workspace, prefect: str) -> dict[str, str]:
         "PREFECT_WORKER_QUERY_SECONDS": "1",
         "PREFECT_WORKER_PREFETCH_SECONDS": "1",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_SERVER_ALLOWED_HOSTS": f"localhost:*,127.0.0.1:*,{urlsplit(services.get('mlflow', '')).netloc}",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
     }

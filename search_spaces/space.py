@@ -20,6 +20,7 @@ from search_spaces.encoding import Encoding
 SHIPPED = {path.stem: path for path in (Path(__file__).parent / "shipped").glob("*.yaml")}
 _USUAL_ASSEMBLY = Path(__file__).with_name("assembly.yaml")
 ARCHITECTURE = "model.architecture"
+START = "train.start"
 ENSEMBLE_SIZE = "ensemble.size"
 
 Defaults = Callable[[str], Settings]
@@ -74,6 +75,14 @@ class Space:
         used = {ARCHITECTURE}.union(*active.values())
         varying = [name for name, domain in self.domains.items() if name in used and _varies(domain)]
         return Encoding({name: self.domains[name].distribution() for name in varying}, ARCHITECTURE, active)
+
+    def starting_from(self, starts: list[str]) -> "Space":
+        """With these choices of train.start, unless it names its own. A parent's shape cannot be searched."""
+        domains = {START: Choices(choices=list(starts))} | self.domains if starts != ["scratch"] else self.domains
+        if START in domains and domains[START].corners() == ["parent"]:
+            domains = {name: one for name, one in domains.items() if name.startswith("train.")}
+            domains[ARCHITECTURE] = Choices(choices=[ARCHITECTURES[0]])
+        return Space(domains)
 
     def varying(self) -> set[str]:
         return {_path(name) for name, domain in self.domains.items() if _varies(domain)}
@@ -130,7 +139,7 @@ class Spaces:
     def load(cls, space: str | Settings, fixed: Settings) -> Self:
         """`space` is a shipped space's name, a file, or a space written in place."""
         origin = f"space {space}" if isinstance(space, str) else "space"
-        domains = _parse(_read(space) if isinstance(space, str) else space, origin)
+        domains = _parse(read_space(space), origin)
         if not any(map(_assembles, domains)):
             domains |= _parse(read_yaml(_USUAL_ASSEMBLY), origin)
         fixed = flatten(fixed)
@@ -158,7 +167,9 @@ def _assembles(name: str) -> bool:
     return _path(name).startswith(("decode.", "ensemble."))
 
 
-def _read(space: str) -> Settings:
+def read_space(space: str | Settings) -> Settings:
+    if not isinstance(space, str):
+        return space
     path = SHIPPED.get(space, Path(space))
     if not path.is_file():
         raise InputError(f"space: {space} is neither a file nor a shipped space. {suggestion(space, SHIPPED)}")

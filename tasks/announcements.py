@@ -17,7 +17,8 @@ from prefect.events import emit_event
 from prefect.logging import get_run_logger
 from tqdm import tqdm
 
-from tasks.registry import Decision, model_name
+from tasks.catalogue import model_name
+from tasks.registry import Decision
 from tasks.tracking import Tracking
 
 _SECONDS_BETWEEN_UPDATES = 5
@@ -85,7 +86,7 @@ def announce_decision(decision: Decision, tracking: Tracking, is_new: bool = Tru
         ]
     if decision.version:
         route = f"models/{name}/versions/{decision.version}"
-        lines += ["", _link_list({f"The champion, version {decision.version}": tracking.link(route)})]
+        lines += ["", _link_list({f"The {decision.alias} model, version {decision.version}": tracking.link(route)})]
     create_markdown_artifact(
         "\n".join(lines), key=artifact_key(decision.direction, "decision"), description=decision.action.capitalize()
     )

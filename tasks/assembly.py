@@ -18,11 +18,12 @@ from search_spaces.space import ENSEMBLE_SIZE, plain_defaults
 from tasks.announcements import announce_failure, say
 from tasks.campaign import Campaign
 from tasks.lanes import JobError
-from tasks.studies import ask, best_first, trials
+from tasks.studies import ask, best_first, count, trials
 from tasks.tracking import Record
 from tasks.training import TrialFailedError, log_dev_result
 
 _MOST_TRIALS = 12
+_MOST_TRIALS_FOR_WEIGHTS = 48  # of a phrase-based system, whose quality turns on them
 _ALIKE = 0.15  # points; of candidates this close to the best, the fastest wins
 _MOST_RESCUES = 3
 _FAST = {"decode.precision": "int8", "decode.shortlist": MOST_CANDIDATES}
@@ -68,22 +69,21 @@ class Assembly:
                 found, fastest = [*found, trial], latency
         return found[:: math.ceil(len(found) / _MOST_RESCUES) or 1]
 
-    def _best_models(self, count: int) -> list[FrozenTrial]:
-        """Those within the limits first. All share the first one's tokenizer."""
+    def _best_models(self, most: int) -> list[FrozenTrial]:
+        """Those within the limits first. All can be ensembled with the first."""
         ranked = sorted(best_first(self.campaign.study), key=self._overshoot)
         stored = (trial for trial in ranked if self._record(trial).has_model())
         if (first := next(stored, None)) is None:
             raise InputError("gc has freed every model of this direction. Raise the budget to train more.")
-        tokenizer = first.user_attrs["result"]["tokenizer"]
-        alike = (trial for trial in stored if trial.user_attrs["result"]["tokenizer"] == tokenizer)
-        return [first, *islice(alike, count - 1)]
+        kinship = first.user_attrs["result"]["kinship"]
+        alike = (trial for trial in stored if trial.user_attrs["result"]["kinship"] == kinship)
+        return [first, *islice(alike, most - 1)]
 
     def _record(self, trial: FrozenTrial) -> Record:
         return self.campaign.tracking.record(trial.user_attrs["run_id"])
 
     def _overshoot(self, trial: FrozenTrial) -> float:
-        result = trial.user_attrs["result"]
-        return sum(max(0, over) for over in self._policy.excess(result["latency_ms"], result["megabytes"]).values())
+        return self._policy.overshoot(trial.user_attrs["result"])
 
     def allows_trial(self, started: int) -> bool:
         """Besides the rescues, no more than twice the models, since a few models leave little to choose."""
@@ -92,7 +92,10 @@ class Assembly:
             return started <= 0
         sentences = self.campaign.prepared.summary.pairs["dev"]
         slowest = sum(sentences / trial.user_attrs["result"]["sentences_per_second"] for trial in self.pool)
-        most = min(_MOST_TRIALS, 2 * len(best_first(self.campaign.study)))
+        most = min(_MOST_TRIALS, 2 * count(self.campaign.study).complete)
+        if any(path.startswith("decode.phrases.") for path in self.space.varying()):
+            most = _MOST_TRIALS_FOR_WEIGHTS
+        most = self.campaign.config.search.decodings or most
         return started < most and self.campaign.timetable.allows_assembling(slowest)
 
     @property
@@ -101,7 +104,7 @@ class Assembly:
         return len(self.campaign.lanes.hosts) if self._policy.max_latency_ms else self.campaign.trials_at_once
 
     def next_trial(self) -> optuna.Trial:
-        return ask(self.study, self.space, plain_defaults, self._starters)
+        return ask(self.study, self.space, plain_defaults, self._starters, owner=self.campaign.run.owner)
 
     def candidate(self, trial: optuna.Trial | FrozenTrial) -> tuple[list[Record], DecodeConfig]:
         settings, rescue = trial.user_attrs["settings"], self._rescues.get(trial.user_attrs.get("role", ""))
@@ -131,7 +134,7 @@ def assemble_trial(assembly: Assembly, trial: optuna.Trial) -> None:
     record = campaign.record.start_child(name, "assemble", f"{assembly.name}/{trial.number}")
     _log_recipe(campaign, record, members, decode)
     try:
-        dev = campaign.evaluate(bundles, decode, "dev")
+        dev = campaign.evaluate(bundles, decode)
     except JobError as error:
         campaign.workspace.require_room(error.cause)
         record.log(tags={"outcome": f"failed: {error}"})

@@ -12,13 +12,18 @@ _CLOSING_SECONDS = 10
 _TRAINING_SHARE = 0.93  # of a trial; the rest decodes dev and stores the model
 
 
+def closing_seconds(seconds: float) -> float:
+    """How much of a direction's time is kept for after its training."""
+    return min(_CLOSING_SECONDS + _CLOSING_SHARE * seconds, seconds / 2)
+
+
 class Timetable:
     """The clock starts at `started`, by `time.monotonic`, less what earlier runs of this sweep spent."""
 
     def __init__(self, budget: Budget, lanes: int, useful_seconds: float, started: float) -> None:
         self.budget, self._started, self.spent_before = budget.or_usual(), started, 0.0
         self._total = 60 * (self.budget.minutes or math.inf)
-        self._closing = min(_CLOSING_SECONDS + _CLOSING_SHARE * self._total, self._total / 2)
+        self._closing = closing_seconds(self._total)
         self._slot = math.inf
         if self.budget.minutes:
             available = self._total - self._closing
@@ -31,8 +36,12 @@ class Timetable:
         return max(round(_TRAINING_SHARE * self._slot, 1), 0.1) if self.budget.minutes else None
 
     @property
+    def spent(self) -> float:
+        return self.spent_before + time.monotonic() - self._started
+
+    @property
     def seconds_left(self) -> float:
-        return self._total - self.spent_before - (time.monotonic() - self._started)
+        return self._total - self.spent
 
     @property
     def training_seconds_left(self) -> float | None:

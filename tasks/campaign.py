@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import optuna
@@ -10,19 +10,22 @@ from optuna.trial import FrozenTrial, TrialState
 
 from nmt_core.bundle import Bundle
 from nmt_core.config import DecodeConfig, RunConfig, TrainConfig
+from nmt_core.data.direction import Direction
 from nmt_core.data.downloads import without_secrets
 from nmt_core.data.prepared import Prepared
+from nmt_core.data.splits import Row
 from nmt_core.errors import InputError
 from nmt_core.evaluation import Evaluation
 from nmt_core.files import value_digest
 from nmt_core.metrics import NAMES
 from nmt_core.schema import Settings, flatten
 from nmt_core.sizing import Hardware, Sizing
-from search_spaces.space import ARCHITECTURE
+from search_spaces.space import ARCHITECTURE, START, Defaults
 from search_spaces.strategy import Samplers, pruner_for, samplers_for
 from tasks.budget import Timetable
+from tasks.config import Budget
+from tasks.lineage import Lineage
 from tasks.studies import ask, best_first, describe, seed_for, studies_in, trials
-from tasks.sweep_run import SweepRun
 from tasks.tracking import Record, tracking_in
 
 DEFAULT_ROLE = "default"
@@ -30,21 +33,31 @@ _LENGTH_SETTINGS = {"train.max_updates", "train.max_epochs"}
 
 
 class Campaign:
-    def __init__(self, run: SweepRun, prepared: Prepared, started: float) -> None:
-        workspace, (config, spaces, _) = run.workspace, run.plan.directions[prepared.summary.direction]
-        self.workspace, self.config, self.spaces, self.lanes = workspace, config, spaces, run.lanes
-        self.prepared, self._started = prepared, started
-        self.require_not_cancelled = run.require_not_cancelled
-        self.tracking, self.studies = tracking_in(workspace), studies_in(workspace)
-        self.direction = prepared.summary.direction
-        self._family = f"{config.name}/{self.direction}/"
-        scored_by = "" if config.objective == "bleu" else f"-{config.objective}"
-        self._same_data = f"{self._family}{prepared.summary.digest}{scored_by}/"
-        self.name = f"{self._same_data}{spaces.train.digest}"
-        self.study = self.studies.open(f"{self.name}/train", pruner_for(config.search))
-        describe(self.study, prepared.summary)
-        self.scratch = workspace.scratch(config.name) / str(self.direction) / value_digest(self.name)
-        self.record = run.record.start_child(str(self.direction), "direction", self.name, direction=str(self.direction))
+    def __init__(self, lineage: Lineage, prepared: Prepared, started: float, assists: bool = False) -> None:
+        run, planned, summary = lineage.run, lineage.planned, prepared.summary
+        self.run, self.lineage, self.prepared, self._started = run, lineage, prepared, started
+        self.workspace, self.config, self.lanes, self.direction = (
+            run.workspace,
+            planned.config,
+            run.lanes,
+            summary.direction,
+        )
+        self.tracking, self.studies = tracking_in(run.workspace), studies_in(run.workspace)
+        self.trains = bool(summary.pairs["train"])
+        self.parent = lineage.parent if self.trains else None
+        self.spaces = replace(planned.spaces, train=planned.spaces.train.starting_from(lineage.starts))
+        self._family = f"{self.config.name}/{self.direction}/"
+        scored_by = "" if self.config.objective == "bleu" else f"-{self.config.objective}"
+        descent = f"-{self.parent.weights_digest}" if self.parent else ""
+        self._same_data = f"{self._family}{summary.digest}{scored_by}{descent}/"
+        self.name = f"{self._same_data}{self.spaces.train.digest}"
+        self.study = self.studies.open(f"{self.name}/train", pruner_for(self.config.search))
+        if self.trains and not assists:
+            describe(self.study, summary)
+        self.scratch = run.workspace.scratch(self.config.name) / str(self.direction) / value_digest(self.name)
+        found = self.tracking.find(run.record.run.info.experiment_id, self.name) if assists else None
+        name = str(self.direction)
+        self.record = found or run.record.start_child(name, "direction", self.name, direction=name)
         self.running: dict[int, float] = {}
         """How far along each trial in progress is."""
 
@@ -52,8 +65,8 @@ class Campaign:
     def hardware(self) -> Hardware:
         if self.config.promotion.serve_on == "cuda" and not self.lanes.hardware.gpus:
             raise InputError("promotion.serve_on is cuda, and this sweep has no GPU to time models on. Remove it.")
-        alone = Sizing(self.prepared.summary.characters, self.lanes.hardware)
-        company = alone.company(self.spaces.train.nearest({}, alone.defaults)[1])
+        alone = Sizing.of(self.prepared.summary, self.lanes.hardware)
+        company = alone.company(self.spaces.train.nearest({}, alone.defaults)[1]) if self.trains else 1
         return alone.hardware.model_copy(update={"company": company})
 
     @property
@@ -62,21 +75,38 @@ class Campaign:
 
     @cached_property
     def timetable(self) -> Timetable:
-        useful_seconds = Sizing(self.prepared.summary.characters, self.hardware).useful_seconds
-        timetable = Timetable(self.config.budget, self.trials_at_once, useful_seconds, self._started)
+        timetable = self._timetable_for(self.config.budget)
         timetable.spent_before = sum(trial.user_attrs.get("budget_seconds", 0) for trial in trials(self.study))
         return timetable
+
+    def _timetable_for(self, budget: Budget) -> Timetable:
+        useful_seconds = Sizing.of(self.prepared.summary, self.hardware).useful_seconds
+        return Timetable(budget, self.trials_at_once, useful_seconds, self._started)
+
+    @cached_property
+    def _trial_seconds(self) -> float | None:
+        share = self.lineage.planned.minutes
+        limits = self.timetable.trial_seconds, share and self._timetable_for(Budget(minutes=share)).trial_seconds
+        return min(filter(None, limits), default=None)
 
     @cached_property
     def sizing(self) -> Sizing:
         fixed = flatten(self.config.fixed)
         limits = TrainConfig.parse({key: fixed.get(f"train.{key}") for key in ("max_seconds", "max_updates")})
-        seconds = limits.max_seconds or self.timetable.trial_seconds
-        return Sizing(self.prepared.summary.characters, self.hardware, seconds, limits.max_updates)
+        return Sizing.of(
+            self.prepared.summary, self.hardware, limits.max_seconds or self._trial_seconds, limits.max_updates
+        )
 
-    def evaluate(self, bundles: Sequence[Bundle], decode: DecodeConfig, split: str) -> Evaluation:
-        on_cpu = self.config.promotion.serve_on == "cpu"
-        return self.lanes.run("evaluate", bundles, decode, self.prepared.rows(split), on_cpu)
+    @cached_property
+    def dev_sets(self) -> dict[Direction, list[Row]]:
+        return self.prepared.dev_sets()
+
+    def evaluate(
+        self, bundles: Sequence[Bundle], decode: DecodeConfig | None = None, rows: Sequence[Row] = ()
+    ) -> Evaluation:
+        """On dev, unless `rows` are given. With no `decode`, it is one bundle as it is."""
+        sets = {self.direction: rows} if rows else self.dev_sets
+        return self.lanes.run("evaluate", bundles, decode, sets, self.config.promotion.serve_on == "cpu")
 
     def score(self, evaluation: Evaluation) -> float:
         return getattr(evaluation, self.config.objective)
@@ -88,7 +118,11 @@ class Campaign:
         record.log_dataset(self.prepared.summary, [*map(without_secrets, self.config.data.train)])
 
     def next_trial(self) -> optuna.Trial:
-        return ask(self.study, self.spaces.train, self.sizing.defaults, self._starters, self._samplers)
+        return ask(self.study, self.spaces.train, self._defaults, self._starters, self._samplers, self.run.owner)
+
+    @cached_property
+    def _defaults(self) -> Defaults:
+        return cache(self.sizing.defaults)
 
     @cached_property
     def _samplers(self) -> Samplers:
@@ -96,17 +130,23 @@ class Campaign:
 
     def configure(self, settings: Settings, number: int) -> RunConfig:
         """A trial's config. A length that the user set is cut only where the budget ends."""
-        seconds = self.timetable.training_seconds_left
-        if seconds and not _LENGTH_SETTINGS.intersection(settings):
-            seconds = min(seconds, self.timetable.trial_seconds or seconds)
+        limits = (
+            self.timetable.training_seconds_left,
+            not _LENGTH_SETTINGS.intersection(settings) and self._trial_seconds,
+        )
+        seconds = min(filter(None, limits), default=None)
         own = {"train.seed": 1 + number, "train.max_seconds": seconds, "tokenizer.vocabulary_size": self._vocabulary}
-        return self.sizing.configure({**own, **settings, "train.objective": self.config.objective})
+        if settings.get(START) == "parent" and not self.parent:
+            raise InputError(f"{START} is parent, and {self.direction} has none. Set parent, or multilingual.")
+        parent = self.parent.config if self.parent and settings.get(START) == "parent" else None
+        return self.sizing.configure({**own, **settings, "train.objective": self.config.objective}, parent)
 
     @cached_property
     def _vocabulary(self) -> int:
         """One size for the whole study, even on another machine, so that its models can ensemble."""
-        earlier = (trial.user_attrs["config"] for trial in best_first(self.study))
-        return next((config["tokenizer.vocabulary_size"] for config in earlier), self.sizing.vocabulary)
+        earlier = (trial.user_attrs["config"] for trial in trials(self.study) if "config" in trial.user_attrs)
+        sizes = (config["tokenizer.vocabulary_size"] for config in earlier if config.get(START) != "parent")
+        return next(sizes, self.sizing.vocabulary)
 
     @cached_property
     def _starters(self) -> dict[str, dict[str, Any]]:
@@ -122,7 +162,10 @@ class Campaign:
             len(past.trials) > 2 for past in self.studies.pasts(self.study)
         ):
             others = []
-        starters = {DEFAULT_ROLE: default} | {f"first {name}": {ARCHITECTURE: name} for name in others}
+        starters = {DEFAULT_ROLE: default}
+        if START in default:
+            starters["first fine-tuned"] = default | {START: "parent"}
+        starters |= {f"first {name}": {ARCHITECTURE: name} for name in others}
         for study in reversed(self._other_studies(self._family)):
             if not study.study_name.startswith(self._same_data) and (ranked := best_first(study)):
                 best = space.nearest(ranked[0].user_attrs["settings"], defaults)[0]
@@ -140,6 +183,7 @@ class Campaign:
                     known.add(trial.user_attrs["run_id"])
                     self.timetable.spent_before += trial.user_attrs["budget_seconds"]
                     adopted += 1
+        self.study.refresh()
         return adopted
 
     def _refitted(self, trial: FrozenTrial) -> FrozenTrial | None:

@@ -1,6 +1,6 @@
 """The last two tasks of a direction: score its best model on unseen text, and put it through the gate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from heapq import nlargest
 
@@ -8,41 +8,64 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from nmt_core.bundle import Bundle
+from nmt_core.data.direction import MULTILINGUAL
 from nmt_core.data.splits import Row
 from nmt_core.evaluation import Evaluation
+from nmt_core.files import file_digest
 from nmt_core.metrics import compare, sentence_chrf
 from tasks.announcements import announce_decision, say
-from tasks.assembly import Assembly, store_winner
+from tasks.assembly import Assembly
 from tasks.campaign import DEFAULT_ROLE, Campaign
-from tasks.promotion import GATE_FILE, Challenge, promote
+from tasks.contest import hold_contest
+from tasks.promotion import Challenge, promote, store_sets
 from tasks.registry import Decision, Registry
 from tasks.results import Difference, Findings
 from tasks.studies import best_first
 from tasks.tracking import Record
+from tasks.training import BY_DIRECTION
 
 _DIFFERENCES = 10
 
 
-@task(name="evaluate", task_run_name="evaluate {assembly.campaign.direction}", cache_policy=NO_CACHE)
-def evaluate_winner(assembly: Assembly) -> Findings:
-    """Only reports: the winner was chosen on dev, and nothing here decides anything."""
-    campaign, record = assembly.campaign, store_winner(assembly)
-    bundle, has_test = record.bundle(), bool(campaign.prepared.summary.pairs["test"])
-    split = "test" if has_test else "gate"
-    rows, challenger = campaign.prepared.rows(split), _held_out_evaluation(campaign, record, split)
-    assert challenger
-    record.log_evaluation(split, challenger)
-    on_dev = assembly.winner().user_attrs["result"]
+@task(name="evaluate", task_run_name="evaluate {campaign.direction}", cache_policy=NO_CACHE)
+def evaluate_winner(campaign: Campaign, assembly: Assembly | None, others: Callable[[], dict[str, Bundle]]) -> Findings:
+    """The winner is chosen on dev. What it scores on other sets is only reported."""
+    record, winner, results = hold_contest(campaign, assembly, others())
+    bundle, on_dev, objective = record.bundle(), results[winner], campaign.config.objective
     findings = Findings(
         run_id=record.id,
-        ensemble_size=len(bundle.manifest.members),
+        winner=winner,
+        candidates={name: result[f"dev_{objective}"] for name, result in results.items()},
+        ensemble_size=len(bundle.direct[0].manifest.members),
         dev_bleu=on_dev["dev_bleu"],
         dev_chrf=on_dev["dev_chrf"],
-        objective=campaign.config.objective,
-        test_chrf=challenger.chrf if has_test else None,
-        test_bleu=challenger.bleu if has_test else None,
-        compared_on=split,
+        test_bleu=None,
+        objective=objective,
+        compared_on="dev",
     )
+    if campaign.direction == MULTILINGUAL:
+        by_direction = {key.removeprefix(BY_DIRECTION): score for key, score in on_dev.items() if BY_DIRECTION in key}
+        findings.winner, findings.candidates = "multilingual", by_direction
+    else:
+        _score_on_unseen_text(campaign, record, findings)
+    record.end()
+    return findings
+
+
+def _score_on_unseen_text(campaign: Campaign, record: Record, findings: Findings) -> None:
+    prepared, bundle = campaign.prepared, record.bundle()
+    split = findings.compared_on = "test" if prepared.summary.pairs["test"] else "gate"
+    rows, challenger = prepared.rows(split), _held_out_evaluation(campaign, record, split)
+    assert challenger
+    record.log_evaluation(split, challenger)
+    findings.wrong_language = challenger.wrong_language
+    if split == "test":
+        findings.test_bleu, findings.test_chrf = challenger.bleu, challenger.chrf
+    for name in prepared.further_tests:
+        findings.tests[name] = campaign.evaluate([bundle], rows=prepared.rows(f"test.{name}")).bleu
+    record.log({f"test_bleu/{name}": bleu for name, bleu in findings.tests.items()})
+    _compare_with_baseline(campaign, record, findings, challenger)
+
     other = None
     for trial in best_first(campaign.study):
         if trial.user_attrs.get("role") == DEFAULT_ROLE:
@@ -53,36 +76,46 @@ def evaluate_winner(assembly: Assembly) -> Findings:
             challenger.translations, other.translations, rows, campaign.direction.target, objective=findings.objective
         )
         record.log({"gain_over_default": findings.tuning_gain.gain})
-    registry = Registry(campaign.tracking)
-    if (champion := registry.champion(campaign.direction)) and champion.tags.get("digest") != bundle.digest:
-        defender = registry.bundle(champion)
-        other = campaign.evaluate([defender], defender.manifest.decode, split)
+    champion = campaign.tracking.catalogue.champion(campaign.direction)
+    if champion and champion.tags.get("digest") != bundle.digest:
+        other = campaign.evaluate([campaign.tracking.catalogue.bundle(champion.uri)], rows=rows)
         findings.differs_from = f"the champion before it, version {champion.version}"
     if other:
         findings.differences = _largest_differences(rows, challenger, other)
-    record.end()
-    return findings
+
+
+def _compare_with_baseline(campaign: Campaign, record: Record, findings: Findings, challenger: Evaluation) -> None:
+    """A phrase-based challenger becomes the baseline of every sweep that is scored on the same sentences."""
+    tracking, split = campaign.tracking, findings.compared_on
+    tag = {"baseline_on": file_digest(campaign.prepared.path(split))}
+    if record.bundle().config.model.family == "phrase":
+        return record.log({"baseline_bleu": challenger.bleu}, tags=tag)
+    runs = tracking.runs([experiment.experiment_id for experiment in tracking.experiments()], None, **tag)
+    if bleu := max((run.data.metrics["baseline_bleu"] for run in runs), default=0):
+        findings.baseline_bleu, findings.gain_over_baseline = bleu, challenger.bleu / bleu - 1
+    return None
 
 
 @task(name="promote", task_run_name="promote {campaign.direction}", cache_policy=NO_CACHE)
 def promote_winner(campaign: Campaign, findings: Findings) -> Decision:
-    def evaluate(bundle: Bundle, gate: Sequence[Row]) -> Evaluation:
-        evaluation = campaign.evaluate([bundle], bundle.manifest.decode, "gate")
-        campaign.require_not_cancelled()
+    def evaluate(bundle: Bundle, rows: Sequence[Row]) -> Evaluation:
+        evaluation = campaign.evaluate([bundle], rows=rows)
+        campaign.run.require_not_cancelled()
         return evaluation
 
-    began, holder = datetime.now(UTC), campaign.tracking.record(findings.run_id)
-    campaign.record.log_text(GATE_FILE, campaign.prepared.path("gate").read_text(encoding="utf-8"))
+    began, holder, prepared = datetime.now(UTC), campaign.tracking.record(findings.run_id), campaign.prepared
     challenge = Challenge(
         holder.bundle(),
-        campaign.prepared.rows("gate"),
+        prepared.rows("gate"),
         campaign.config.promotion,
         model=holder.model_uri,
         holder=holder,
         gate_run=campaign.record.id,
         sweep=campaign.config.name,
         objective=campaign.config.objective,
+        tests={name: prepared.rows(f"test.{name}") for name in prepared.further_tests},
     )
+    store_sets(campaign.record, challenge.gate, challenge.tests)
     decision = promote(Registry(campaign.tracking), challenge, evaluate)
     is_new = decision.time > began
     announce_decision(decision, campaign.tracking, is_new)
@@ -92,13 +125,13 @@ def promote_winner(campaign: Campaign, findings: Findings) -> Decision:
 
 def _held_out_evaluation(campaign: Campaign, record: Record, split: str) -> Evaluation | None:
     """Kept with the run, so that it outlives the weights. None if gc freed those first."""
-    name = f"{split}.json"
-    if not (record.folder / name).exists():
-        if not record.has_model():
-            return None
-        bundle = record.bundle()
-        record.log_text(name, campaign.evaluate([bundle], bundle.manifest.decode, split).model_dump_json())
-    return Evaluation.model_validate_json((record.folder / name).read_bytes())
+    if (stored := record.artifacts.fetch(f"{split}.json")).exists():
+        return Evaluation.model_validate_json(stored.read_bytes())
+    if not record.has_model():
+        return None
+    evaluation = campaign.evaluate([record.bundle()], rows=campaign.prepared.rows(split))
+    record.log_text(stored.name, evaluation.model_dump_json())
+    return evaluation
 
 
 def _largest_differences(rows: Sequence[Row], challenger: Evaluation, other: Evaluation) -> list[Difference]:

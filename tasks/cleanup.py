@@ -25,8 +25,10 @@ def collect_garbage(registry: Registry, free: set[str] | None = None) -> list[Ga
     """
     tracking, workspace, found = registry.tracking, registry.tracking.workspace, []
     for experiment in tracking.experiments():
-        with workspace.try_lock(sweep_label(experiment.name)) as idle:
-            registered = {version.run_id for version in registry.versions()}
+        with workspace.claim(sweep_label(experiment.name), 0) as idle:
+            registered = {
+                run_id for one in registry.versions() for run_id in (one.run_id, *one.tags.get("legs", "").split())
+            }
             for run in _losers(list(tracking.runs(experiment.experiment_id)), registered) if idle else ():
                 record = Record(tracking, run)
                 if record.has_model() and (free is None or record.id in free):

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast, get_args
 
 from nmt_core.bundle import Bundle
 from nmt_core.config import DataConfig
@@ -17,50 +18,68 @@ from nmt_core.data.direction import Direction
 from nmt_core.data.splits import Row
 from nmt_core.errors import InputError
 from nmt_core.schema import Settings
-from tasks.config import Promotion
+from tasks.config import Alias, Promotion
 from tasks.workspace import Workspace
 
 if TYPE_CHECKING:
     from nmt_core.evaluation import Evaluation
     from nmt_core.translator import Translator
+    from tasks.catalogue import Catalogue
     from tasks.registry import Decision, Registry
 
 
-def open_registry() -> Registry:
-    """Of a workspace that exists: looking something up must not make one."""
-    workspace = Workspace.locate()
-    if not workspace.exists():
+def _existing_workspace() -> Workspace:
+    """Looking something up must not make one."""
+    if not (workspace := Workspace.locate()).has_stores:
         raise InputError(f"there is no workspace at {workspace.home}. Run a sweep here, or set NMTSWEEP_HOME.")
+    return Workspace.open()
+
+
+def open_catalogue() -> Catalogue:
+    from tasks.catalogue import catalogue_in
+
+    return catalogue_in(_existing_workspace())
+
+
+def open_registry() -> Registry:
+    workspace = _existing_workspace()
     from tasks.registry import Registry
     from tasks.tracking import tracking_in
 
-    return Registry(tracking_in(Workspace.open()))
+    return Registry(tracking_in(workspace))
 
 
 def find_model(model: str | Path, direction: str | None = None) -> Bundle:
-    """`model` is a direction (for its champion), a bundle folder, or an MLflow model URI."""
+    """`model` is a direction (for its champion, or with @fast), a bundle folder, or an MLflow model URI."""
     if isinstance(model, Path) or (Path(model) / "manifest.json").exists():
-        bundle = Bundle.open(Path(model))
+        bundle = Bundle.open(Path(model).absolute())
     elif model.startswith(("models:/", "runs:/")):
-        bundle = open_registry().tracking.bundle(model)
+        bundle = open_catalogue().bundle(model)
     else:
         try:
-            served = Direction.parse(model)
+            served, alias = aliased(model)
         except InputError:
             raise InputError(
                 f"{model} is not a model. Give a direction such as en-de, a bundle folder, or a models:/ URI."
             ) from None
-        registry = open_registry()
-        bundle = registry.bundle(registry.require_champion(served))
-    if direction:
-        bundle.require_direction(Direction.parse(direction))
-    return bundle
+        catalogue = open_catalogue()
+        bundle = catalogue.bundle(catalogue.require_champion(served, alias).uri)
+    return bundle.towards(Direction.parse(direction)) if direction else bundle
+
+
+def aliased(text: str) -> tuple[Direction, Alias]:
+    """Read en-de, or en-de@fast."""
+    direction, _, alias = text.partition("@")
+    if alias not in ("", *get_args(Alias)):
+        raise InputError(f"{text}: the aliases are {' and '.join(get_args(Alias))}.")
+    return Direction.parse(direction), cast(Alias, alias or "champion")
 
 
 def translator_for(bundle: Bundle, settings: Settings = {}, device: str | None = None) -> Translator:
+    bundle = bundle.decoding(settings)
     from nmt_core.translator import Translator
 
-    return Translator.of([bundle], bundle.decoding(settings), device)
+    return Translator.open(bundle, device)
 
 
 def evaluate_bundle(
@@ -79,28 +98,26 @@ def evaluate_model(model: str | Path, data: str, direction: str | None, settings
 
 def promote_model(direction: str, model: str | Path, gate: str | None, settings: Settings) -> Decision:
     """Gate and policy are the last sweep's, unless `gate` and promotion.* say otherwise."""
-    from tasks.promotion import Challenge, latest_gate, promote
+    from tasks.promotion import latest_terms, promote
 
-    bundle = find_model(model, direction)
-    given, settings = _read_set(gate, bundle.direction, settings) if gate else ([], settings)
+    served, alias = aliased(direction)
+    bundle = find_model(model, str(served))
+    given, settings = _read_set(gate, served, settings) if gate else ([], settings)
     Workspace.open()
-    registry = open_registry()
-    latest, policy, objective = latest_gate(registry, bundle.direction)
-    if not (given or latest):
-        raise InputError(f"no sweep has made a gate set for {direction} yet. Give one with --data.")
-    changes = {key.removeprefix("promotion."): value for key, value in settings.items()}
-    policy = Promotion.parse(policy.model_dump() | changes, "promotion")
-    return promote(
-        registry,
-        Challenge(bundle, given or latest, policy, str(model), objective=objective),
-        partial(evaluate_bundle, device=policy.device),
-    )
+    changes = {"alias": alias} | {key.removeprefix("promotion."): value for key, value in settings.items()}
+    usual = latest_terms(registry := open_registry(), bundle, str(model), changes["alias"])
+    if not (given or usual.gate):
+        raise InputError(f"no sweep has made a gate set for {served} yet. Give one with --data.")
+    policy = Promotion.parse(usual.policy.model_dump() | changes, "promotion")
+    policy.require_guards(usual.tests)
+    challenge = replace(usual, gate=given or usual.gate, policy=policy)
+    return promote(registry, challenge, partial(evaluate_bundle, device=policy.device))
 
 
 def roll_back_direction(direction: str) -> Decision:
     from tasks.promotion import roll_back
 
-    return roll_back(open_registry(), Direction.parse(direction))
+    return roll_back(open_registry(), *aliased(direction))
 
 
 def split_off(section: str, settings: Settings) -> tuple[Settings, Settings]:

@@ -1,12 +1,13 @@
 """The sweep file. The Prefect form is made from the same types."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
+from nmt_core.bundle import MANIFEST
 from nmt_core.config import HELD_OUT_SPLITS, DataConfig, Objective, Strings
 from nmt_core.data.direction import Direction
 from nmt_core.data.downloads import is_url
@@ -31,6 +32,30 @@ class Budget(Section):
 USUAL_BUDGET = Budget(trials=24, minutes=30)
 
 
+class Total(Section):
+    """One budget for all directions. Once each has a model, the rest goes where the most gain is expected."""
+
+    trials: int | None = Field(None, title="Trials in all", ge=1, le=100_000_000)
+    hours: float | None = Field(None, title="Hours in all", gt=0)
+    """Summed over the machines."""
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.trials or self.hours)
+
+
+class Multilingual(Budget):
+    """One model for all the directions, swept first. It is trained if it has trials or minutes."""
+
+    fixed: dict[str, Any] = Field({}, title="Fixed")
+    """Settings taken out of its search, over the sweep's own."""
+
+
+Alias = Literal["champion", "fast"]
+Candidate = Literal["single", "fine-tuned", "multilingual", "pivot"]
+ALL_CANDIDATES: list[Candidate] = list(get_args(Candidate))
+
+
 class Promotion(Section):
     """What a model must show on the gate set to become the champion."""
 
@@ -46,8 +71,27 @@ class Promotion(Section):
     """Models are scored and timed on this device of the sweep's machine. auto is the one they train on."""
     max_megabytes: float | None = Field(None, title="Size limit (MB)", gt=0)
     """Size of the model on disk."""
+    max_wrong_language: float = Field(0.1, title="Wrong-language limit", ge=0, le=1)
+    """The share of a multilingual model's translations that may be in another language."""
+    guards: list[str] = Field([], title="Guards")
+    """Names from data.tests on which it may not be worse than the champion."""
+    guard_tolerance: float = Field(0.5, title="Guard tolerance", ge=0)
+    """Points of the objective that it may lose on a guard."""
+    alias: Alias = Field("champion", title="Alias")
+    """What it contends for. fast is a direction's best model under a latency limit."""
     dry_run: bool = Field(False, title="Dry run")
     """Decide and record, but leave the champion as it is."""
+
+    @model_validator(mode="after")
+    def _fast_has_a_limit(self) -> Self:
+        if self.alias == "fast" and not self.max_latency_ms:
+            raise ValueError("the alias fast needs max_latency_ms")
+        return self
+
+    def require_guards(self, tests: Collection[str]) -> None:
+        for name in self.guards:
+            if name not in tests:
+                raise InputError(f"promotion.guards: {name} is not in data.tests. Add it there.")
 
     @property
     def device(self) -> str | None:
@@ -56,12 +100,17 @@ class Promotion(Section):
     @property
     def limits(self) -> tuple[object, ...]:
         """All that bears on which candidate challenges."""
-        return self.max_latency_ms, self.max_megabytes, self.serve_on
+        return self.max_latency_ms, self.max_megabytes, self.serve_on, self.max_wrong_language
 
     def excess(self, latency_ms: float, megabytes: float) -> dict[str, float]:
         """How far over each limit a model is. Zero or less is within it."""
         limits = {"latency_ms": (latency_ms, self.max_latency_ms), "megabytes": (megabytes, self.max_megabytes)}
         return {name: value - limit for name, (value, limit) in limits.items() if limit}
+
+    def overshoot(self, figures: Settings) -> float:
+        """Zero for a model within every limit."""
+        excess = [*self.excess(figures["latency_ms"], figures["megabytes"]).values()]
+        return sum(max(0, over) for over in (*excess, figures.get("wrong_language", 0) - self.max_wrong_language))
 
 
 def _is_a_name(name: str) -> str:
@@ -89,6 +138,13 @@ class SweepConfig(Section):
     promotion: Promotion = Promotion()
     objective: Objective = "bleu"
     search: Search = Search()
+    total: Total = Total()
+    priority: float = Field(1.0, gt=0)
+    multilingual: Multilingual = Multilingual()
+    zero_shot: list[str] = Field(default_factory=list)
+    candidates: list[Candidate] = Field(ALL_CANDIDATES, min_length=1)
+    parent: str | None = None
+    teacher: str | None = None
     overrides: Overrides = Field(default_factory=dict)
 
     @classmethod
@@ -117,16 +173,18 @@ class SweepConfig(Section):
     def anchored(self, folder: Path) -> Self:
         """With relative paths made to start at `folder`."""
 
-        def space(written: Any) -> Any:
-            file = folder / Path(written).expanduser() if isinstance(written, str) else None
-            return str(file) if file and file.is_file() else written
+        def nearby(written: Any) -> Any:
+            path = folder / Path(written).expanduser() if isinstance(written, str) else None
+            return str(path) if path and (path.is_file() or (path / MANIFEST).exists()) else written
 
         config = self.with_locations(lambda text: text if is_url(text) else str(folder / Path(text).expanduser()))
         overrides = {
-            pattern: {key: space(value) if key == "space" else value for key, value in changes.items()}
+            pattern: {key: nearby(value) if key in _NAMES_OR_PATHS else value for key, value in changes.items()}
             for pattern, changes in config.overrides.items()
         }
-        return config.model_copy(update={"space": space(self.space), "overrides": overrides})
+        return config.model_copy(
+            update={**{key: nearby(getattr(self, key)) for key in _NAMES_OR_PATHS}, "overrides": overrides}
+        )
 
     def with_locations(self, change: Callable[[str], str]) -> Self:
         def changed(value: Any) -> Any:
@@ -152,6 +210,7 @@ def _dotted(changes: Settings) -> dict[str, Any]:
     return flatten({key: value for key, value in changes.items() if key not in whole}) | whole
 
 
-_LOCATIONS = tuple(f"data.{key}" for key in ("train", *HELD_OUT_SPLITS, "references"))
-_SWEEP_WIDE = {"name", "directions", "objective", "overrides"}
-_MODEL_SECTIONS = {"tokenizer", "model", "train", "decode", "ensemble"}
+_LOCATIONS = tuple(f"data.{key}" for key in ("train", *HELD_OUT_SPLITS, "references", "monolingual", "vectors"))
+_NAMES_OR_PATHS = "space", "parent", "teacher"
+_SWEEP_WIDE = {"name", "directions", "objective", "overrides", "total", "multilingual", "zero_shot"}
+_MODEL_SECTIONS = {"tokenizer", "model", "context", "train", "decode", "ensemble"}

@@ -13,6 +13,11 @@ from tasks.config import Promotion
 FEWEST_SENTENCES = 10  # resampling fewer says nothing about chance
 
 
+class TestScores(BaseModel):
+    challenger: float
+    champion: float | None
+
+
 class Evidence(BaseModel):
     sentences: int
     challenger_bleu: float
@@ -28,6 +33,9 @@ class Evidence(BaseModel):
     objective: Objective = "bleu"
     comparison: Comparison | None = None
     """In the objective."""
+    wrong_language: float | None = None
+    tests: dict[str, TestScores] = {}
+    """Further test sets, in the objective."""
 
     def score(self, whose: str) -> float:
         return getattr(self, f"{whose}_{self.objective}")
@@ -52,6 +60,7 @@ def gather_evidence(
         objective=objective,
         latency_ms=challenger.latency_ms,
         megabytes=megabytes,
+        wrong_language=challenger.wrong_language,
         bleu_signature=challenger.bleu_signature,
     )
     if champion:
@@ -69,6 +78,12 @@ def judge(evidence: Evidence, policy: Promotion) -> tuple[bool, str]:
     for limit, excess in policy.excess(evidence.latency_ms, evidence.megabytes).items():
         if excess > 0:
             return (False, f"{limit} is {getattr(evidence, limit):.1f}, over promotion.max_{limit} by {excess:.1f}")
+    if (share := evidence.wrong_language or 0) > policy.max_wrong_language:
+        return False, f"{share:.0%} of its translations are in the wrong language, over promotion.max_wrong_language"
+    for name in policy.guards:
+        new, old = evidence.tests[name].challenger, evidence.tests[name].champion
+        if old is not None and old - new > policy.guard_tolerance:
+            return False, f"the guard {name} fell from {old:.2f} to {new:.2f} {NAMES[evidence.objective]}"
     if comparison is None:
         if evidence.score("challenger") <= evidence.score("copy"):
             return False, f"{scored} is no better than copying the source ({evidence.score('copy'):.2f})"

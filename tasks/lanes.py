@@ -107,6 +107,10 @@ class Lanes:
         _ = self.hardware
         return self._hosts
 
+    @property
+    def usual_number(self) -> int:
+        return len(self.hosts) * (MOST_TRIALS_ON_A_GPU if self.hardware.gpus else 1)
+
     def run(self, job: str, *arguments: Any, on_report: Callable[[Any], bool] = lambda report: True) -> Any:
         """Run a method of `tasks.jobs.Jobs` in the least busy process. If that dies, the job starts again."""
         with self._guard:

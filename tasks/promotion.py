@@ -1,21 +1,22 @@
 """Putting a model through the gate, and taking a promotion back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from nmt_core.bundle import Bundle
 from nmt_core.config import Objective
+from nmt_core.data.context import read_set, write_set
 from nmt_core.data.direction import Direction
-from nmt_core.data.splits import Row, read_rows
+from nmt_core.data.splits import Row
 from nmt_core.errors import InputError
 from nmt_core.evaluation import Evaluation
 from nmt_core.files import value_digest
-from tasks.config import Promotion
-from tasks.gate import gather_evidence, judge
-from tasks.registry import Decision, Registry
+from tasks.config import Alias, Promotion
+from tasks.gate import TestScores, gather_evidence, judge
+from tasks.registry import Decision, Registry, replaced_tag
 from tasks.tracking import Record
 
-GATE_FILE = "gate.tsv"
+_SETS = "sets"
 
 Evaluator = Callable[[Bundle, Sequence[Row]], Evaluation]
 
@@ -32,6 +33,8 @@ class Challenge:
     sweep: str | None = None
     """Set when a sweep, not a person, makes the challenge."""
     objective: Objective = "bleu"
+    tests: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """Further test sets by name. Both models are scored on them."""
 
 
 def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> Decision:
@@ -41,12 +44,16 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
     """
     bundle, policy, direction = challenge.bundle, challenge.policy, challenge.bundle.direction
     with registry.locked(direction):
-        champion, history = registry.champion(direction), registry.history(direction)
+        champion = registry.catalogue.champion(direction, policy.alias)
+        history = [past for past in registry.history(direction) if past.alias == policy.alias]
         serving = champion.version if champion else None
-        contest = value_digest(bundle.digest, serving, challenge.gate, policy.flat(), challenge.objective)
+        contest = value_digest(
+            bundle.digest, serving, challenge.gate, challenge.tests, policy.flat(), challenge.objective
+        )
         decision = Decision(
             direction=str(direction),
             action="rejected",
+            alias=policy.alias,
             reason="",
             version=serving,
             previous_version=serving,
@@ -70,11 +77,14 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
                 reason = f"it was rolled back as version {withdrawn}; only `nmtsweep promote` brings it back"
                 return registry.commit(decision.model_copy(update={"reason": reason}))
 
-        challenger = evaluate(bundle, challenge.gate)
-        defender = evaluate(registry.bundle(champion), challenge.gate) if champion else None
+        serves = registry.catalogue.bundle(champion.uri) if champion else None
+        challenger, defender = evaluate(bundle, challenge.gate), evaluate(serves, challenge.gate) if serves else None
         decision.evidence = gather_evidence(
             challenge.gate, direction.target, challenger, bundle.megabytes, defender, policy, challenge.objective
         )
+        for name, rows in challenge.tests.items():
+            scores = (getattr(evaluate(one, rows), challenge.objective) if one else None for one in (bundle, serves))
+            decision.evidence.tests[name] = TestScores(challenger=next(scores), champion=next(scores))
         wins, decision.reason = judge(decision.evidence, policy)
         if wins and policy.dry_run:
             decision.action = "would promote"
@@ -83,17 +93,18 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
         return registry.commit(decision)
 
 
-def roll_back(registry: Registry, direction: Direction) -> Decision:
+def roll_back(registry: Registry, direction: Direction, alias: Alias = "champion") -> Decision:
     """Restore the champion that the present one replaced."""
     with registry.locked(direction):
-        champion = registry.require_champion(direction)
-        former = champion.tags.get("replaced")
+        champion = registry.catalogue.require_champion(direction, alias)
+        former = champion.tags.get(replaced_tag(alias))
         if former not in {str(version.version) for version in registry.versions(direction)}:
             raise InputError(f"{direction} has no champion before version {champion.version} to go back to.")
         return registry.commit(
             Decision(
                 direction=str(direction),
                 action="rolled back",
+                alias=alias,
                 reason=f"version {champion.version} was rolled back to version {former}",
                 version=former,
                 previous_version=champion.version,
@@ -101,13 +112,26 @@ def roll_back(registry: Registry, direction: Direction) -> Decision:
         )
 
 
-def latest_gate(registry: Registry, direction: Direction) -> tuple[list[Row], Promotion, Objective]:
-    """The gate set, policy and objective of the last sweep that challenged this direction. Empty if none has."""
-    for past in reversed(registry.history(direction)):
-        if past.gate_run and past.policy:
-            gate = read_rows(registry.tracking.record(past.gate_run).folder / GATE_FILE)
-            return list(gate), past.policy.model_copy(update={"dry_run": False}), past.objective
-    return [], Promotion(), "bleu"
+def store_sets(record: Record, gate: Sequence[Row], tests: Mapping[str, Sequence[Row]]) -> None:
+    """For `latest_terms` to find."""
+    if not record.artifacts.has(f"{_SETS}/gate.tsv"):
+        with record.artifacts.writing(_SETS) as draft:
+            draft.mkdir()
+            for name, rows in {"gate": gate, **{f"test.{name}": rows for name, rows in tests.items()}}.items():
+                write_set(draft / f"{name}.tsv", rows)
+
+
+def latest_terms(registry: Registry, bundle: Bundle, model: str, alias: Alias) -> Challenge:
+    """A challenge on the sets, policy and objective of the direction's last sweep. With none, its gate is empty."""
+    sweeps = [past for past in registry.history(bundle.direction) if past.gate_run and past.policy]
+    for past in sorted(sweeps, key=lambda past: past.alias == alias)[-1:]:
+        assert past.gate_run and past.policy
+        sets = registry.tracking.record(past.gate_run).artifacts.fetch(_SETS)
+        tests = {path.stem.removeprefix("test."): [*read_set(path)] for path in sorted(sets.glob("test.*.tsv"))}
+        # A limit set for one alias says nothing of the other.
+        policy = past.policy.model_copy(update={"dry_run": False}) if past.alias == alias else Promotion()
+        return Challenge(bundle, [*read_set(sets / "gate.tsv")], policy, model, objective=past.objective, tests=tests)
+    return Challenge(bundle, [], Promotion(), model)
 
 
 def _rolled_back_as(registry: Registry, bundle: Bundle, history: list[Decision]) -> int | None:

@@ -24,7 +24,7 @@ _MOST_CURVES = 40
 
 def log_report(workspace: Workspace, record: Record, result: SweepResult) -> None:
     """Store the result and its report with the sweep's run, unless they are there already."""
-    text, stored = result.model_dump_json(indent=2), record.folder / RESULT
+    text, stored = result.model_dump_json(indent=2), record.artifacts.fetch(RESULT, changes=True)
     if not stored.exists() or stored.read_text(encoding="utf-8") != text:
         record.log_text(REPORT, _render(workspace, result))
         record.log_text(RESULT, text)
@@ -35,7 +35,7 @@ def stored_report(tracking: Tracking, sweep: str) -> Path:
     if sweep not in experiments:
         raise InputError(f"no sweep is named {sweep}. {suggestion(sweep, experiments)}")
     for run in tracking.runs(experiments[sweep], kind="sweep"):
-        if (path := Record(tracking, run).folder / REPORT).exists():
+        if (path := Record(tracking, run).artifacts.fetch(REPORT, changes=True)).exists():
             return path
     raise InputError(f"the sweep {sweep} has not finished yet, so it has no report.")
 
@@ -43,7 +43,9 @@ def stored_report(tracking: Tracking, sweep: str) -> Path:
 def _render(workspace: Workspace, result: SweepResult) -> str:
     from plotly.offline import get_plotlyjs
 
-    names = [(direction, one.study) for direction, one in result.directions.items() if one.study]
+    names = [
+        (direction, one.study) for direction, one in result.everything.items() if one.study and one.trials.complete
+    ]
     studies = {direction: studies_in(workspace).open(name) for direction, name in names[:_MOST_DIRECTIONS_PLOTTED]}
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     return environment.get_template("report.html.jinja").render(

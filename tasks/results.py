@@ -31,13 +31,23 @@ class Findings(BaseModel):
     """A challenger's scores, beside the untuned default's and the champion's."""
 
     run_id: str
+    winner: str = "single"
+    candidates: dict[str, float] = {}
+    """The dev score of each way to serve the direction or, for the multilingual model, of each direction."""
     ensemble_size: int
     dev_bleu: float
     test_bleu: float | None
     dev_chrf: float | None = None
     test_chrf: float | None = None
     objective: Objective = "bleu"
-    compared_on: Literal["test", "gate"]
+    compared_on: Literal["test", "gate", "dev"]
+    tests: dict[str, float] = {}
+    """BLEU on the further test sets."""
+    wrong_language: float | None = None
+    baseline_bleu: float | None = None
+    """Of a phrase-based system that some sweep scored on the same set."""
+    gain_over_baseline: float | None = None
+    """Relative: 0.1 is 10%."""
     default_bleu: float | None = None
     tuning_gain: Comparison | None = None
     """In the objective."""
@@ -65,10 +75,15 @@ class SweepResult(BaseModel):
     name: str
     objective: Objective = "bleu"
     directions: dict[str, DirectionResult]
+    multilingual: DirectionResult | None = None
+
+    @property
+    def everything(self) -> dict[str, DirectionResult]:
+        return ({"multilingual": self.multilingual} if self.multilingual else {}) | self.directions
 
     @property
     def failed(self) -> dict[str, DirectionResult]:
-        return {direction: one for direction, one in self.directions.items() if one.error}
+        return {direction: one for direction, one in self.everything.items() if one.error}
 
     def describe_failure(self) -> str:
         first, *others = self.failed

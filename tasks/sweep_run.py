@@ -29,8 +29,10 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Crashed
 
+from nmt_core.errors import RunError
 from nmt_core.files import staged
-from tasks.config import SweepConfig
+from tasks.agenda import Standing
+from tasks.board import Board, owner_label
 from tasks.lanes import InterruptedJobError, Lanes
 from tasks.planning import Plan
 from tasks.studies import studies_in
@@ -43,30 +45,38 @@ _SECONDS_BETWEEN_LOOKS = 2
 
 
 class SweepRun:
-    def __init__(self, workspace: Workspace, config: SweepConfig, plan: Plan) -> None:
-        self.workspace, self.config, self.plan = workspace, config, plan
-        self.lanes = Lanes(most=plan.most_trials)
-        tracking = tracking_in(workspace)
-        own_tags = {"sweep": config.name, "kind": "sweep"}
-        self.record = tracking.start(tracking.experiment(config.name), config.name, own_tags, key="sweep")
-        self.watched = [UUID(flow_run.id)]
-        """The flow runs whose cancellation stops this sweep."""
+    """One machine's part in an attempt. With no shared installation, that is all of it."""
+
+    def __init__(self, workspace: Workspace, plan: Plan, record: Record, attempt: str) -> None:
+        self.workspace, self.plan, self.config, self.record = workspace, plan, plan.config, record
+        self.attempt, self.owner = attempt, str(flow_run.id)
+        self.board, self.lanes = Board(workspace, self.config, attempt, self.owner), Lanes(most=plan.most_trials)
+        self.watched = {UUID(attempt), UUID(self.owner)}
+        """The flow runs whose cancellation stops it."""
         self.cancelled = False
 
     @classmethod
-    @contextmanager
-    def start(cls, workspace: Workspace, config: SweepConfig, plan: Plan) -> Iterator["SweepRun"]:
+    def begin(cls, workspace: Workspace, plan: Plan) -> "SweepRun":
         """Inside the sweep's flow, with its lock held."""
-        mark(workspace, config.name, flow_run.id)
-        run, over = cls(workspace, config, plan), threading.Event()
-        # The thread needs this one's Prefect settings.
-        threading.Thread(target=copy_context().run, args=[run._watch, over], daemon=True).start()
-        try:
-            with tags(sweep_label(config.name)):
-                yield run
-        finally:
-            over.set()
-            run.lanes.close()
+        name, tracking = plan.config.name, tracking_in(workspace)
+        mark(workspace, name, flow_run.id)
+        record = tracking.start(tracking.experiment(name), name, {"sweep": name, "kind": "sweep"}, key="sweep")
+        run = cls(workspace, plan, record, flow_run.id)
+        planned = plan.directions.items()
+        run.board.post({str(key): Standing(wave=one.wave, priority=one.config.priority) for key, one in planned})
+        return run
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        over = threading.Event()
+        with self.workspace.claim(owner_label(self.owner)), tags(sweep_label(self.config.name)):
+            # The thread needs this one's Prefect settings.
+            threading.Thread(target=copy_context().run, args=[self._watch, over], daemon=True).start()
+            try:
+                yield
+            finally:
+                over.set()
+                self.lanes.close()
 
     def renew_lanes(self) -> None:
         if self.lanes.closed:
@@ -75,16 +85,19 @@ class SweepRun:
     def require_not_cancelled(self) -> None:
         with get_client(sync_client=True) as client:
             self.cancelled |= any(client.read_flow_run(id).state_type in _STOPPING for id in list(self.watched))
+        self.cancelled |= self.attempt != self.owner and not self.workspace.is_claimed(owner_label(self.attempt))
         if self.cancelled:
             self.lanes.close()
             raise InterruptedJobError("the sweep was cancelled")
 
     def _watch(self, over: threading.Event) -> None:
         """A worker kills the runs it started. One started from the command line has to notice for itself."""
-        with suppress(InterruptedJobError):
+        try:
             while not over.wait(_SECONDS_BETWEEN_LOOKS):
                 with suppress(httpx.HTTPError, ObjectNotFound):
                     self.require_not_cancelled()
+        except RunError:
+            self.lanes.close()
 
 
 def _marker(workspace: Workspace, name: str) -> Path:
@@ -103,7 +116,7 @@ def unmark(workspace: Workspace, name: str) -> None:
 def settle_abandoned(workspace: Workspace, seconds: float = 0) -> None:
     """Settle every sweep that stopped without finishing, or does so within `seconds`."""
     for marker in workspace.scratch("").glob("*/attempt"):
-        with workspace.try_lock(sweep_label(marker.parent.name), seconds) as free:
+        with workspace.claim(sweep_label(marker.parent.name), seconds) as free:
             if free:
                 settle(workspace, marker.parent.name)
 
@@ -111,14 +124,13 @@ def settle_abandoned(workspace: Workspace, seconds: float = 0) -> None:
 def settle(workspace: Workspace, name: str) -> None:
     """Leave nothing running after an attempt that did not finish. The caller holds the sweep's lock."""
     marker = _marker(workspace, name)
-    if not marker.exists():
+    if not (marker.exists() or workspace.server):  # there, the marker may be on another machine
         return
-    studies, tracking = studies_in(workspace), tracking_in(workspace)
-    for study in studies.names(f"{name}/"):
-        studies.requeue_running(study)
+    tracking = tracking_in(workspace)
+    studies_in(workspace).requeue_lost(f"{name}/")
     for run in list(tracking.runs(tracking.experiment(name), "RUNNING")):
         Record(tracking, run).end("KILLED")
-    _settle_prefect(name, marker.read_text())
+    _settle_prefect(name, marker.read_text() if marker.exists() else "")
     unmark(workspace, name)
 
 

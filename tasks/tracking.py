@@ -2,17 +2,14 @@
 
 import json
 import logging
-import re
-import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from functools import cache
-from importlib.metadata import version
-from pathlib import Path
+from itertools import starmap
 from typing import Any, TypeVar
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Experiment, InputTag, Metric, Param, Run, RunTag
@@ -20,18 +17,19 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.entities import PagedList
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from nmt_core.bundle import MANIFEST, Bundle
+from nmt_core.bundle import Bundle
 from nmt_core.data.prepared import Summary
-from nmt_core.errors import InputError
 from nmt_core.evaluation import Evaluation
-from nmt_core.files import remove, staged
-from tasks.sqlite import database_url, ensure_database
+from nmt_core.files import value_digest
+from tasks.artifacts import MODEL, artifacts_at
+from tasks.catalogue import artifact_root, catalogue_in
+from tasks.databases import ensure_database
+from tasks.model_files import write_model_files
 from tasks.workspace import Workspace
 
 T = TypeVar("T")
-MODEL = "model"
 DEFAULT_PORT = 5000
-_CORE_REQUIREMENTS = ("mlflow", "torch", "numba", "sentencepiece", "sentencex", "regex", "safetensors", "pydantic")
+_SECONDS_BETWEEN_WRITES = 2
 _LOCKED_ATTEMPTS = 6  # MLflow itself waits 20 s for each
 
 
@@ -60,21 +58,25 @@ class Tracking:
     def __init__(self, workspace: Workspace) -> None:
         logging.getLogger("alembic").setLevel(logging.WARNING)
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it logs what it then raises
-        self.workspace, self.artifact_root = workspace, (workspace.home / "artifacts").as_uri()
-        database = ensure_database(
-            workspace, "mlflow.db", lambda url: SqlAlchemyStore(url, self.artifact_root).engine.dispose()
+        self.workspace, self.artifact_root, self.catalogue = (
+            workspace,
+            artifact_root(workspace),
+            catalogue_in(workspace),
         )
-        _follow_move(database, self.artifact_root)
-        self.uri = database_url(database)
+        self.uri = ensure_database(
+            workspace, "mlflow", lambda url: SqlAlchemyStore(url, self.artifact_root).engine.dispose()
+        )
+        self.catalogue.follow_move()
         # Otherwise the client makes an empty ./mlruns wherever the command runs.
         SqlAlchemyStore(self.uri, self.artifact_root)
         self.client = MlflowClient(self.uri, self.uri)
 
     def experiment(self, name: str, kind: str = "sweep") -> str:
-        with self.workspace.lock("experiments"):
+        with self.workspace.claim("experiments"):
             if (found := self.client.get_experiment_by_name(name)) is None:
                 tags = {"mlflow.experimentKind": "custom_model_development", "kind": kind}
-                return patiently(self.client.create_experiment, name, f"{self.artifact_root}/{quote(name)}", tags)
+                folder = value_digest(name) if self.workspace.server else quote(name)
+                return patiently(self.client.create_experiment, name, f"{self.artifact_root}/{folder}", tags)
             if found.lifecycle_stage == "deleted":
                 self.client.restore_experiment(found.experiment_id)
             return found.experiment_id
@@ -83,37 +85,28 @@ class Tracking:
         """Those of sweeps."""
         return list(pages(self.client.search_experiments, filter_string="tags.kind = 'sweep'"))
 
-    def runs(self, experiment: str, status: str | None = None, **tags: str) -> Iterator[Run]:
+    def runs(self, experiment: str | list[str], status: str | None = None, **tags: str) -> Iterator[Run]:
         """Newest first."""
         terms = [f"tags.`{key}` = '{value}'" for key, value in tags.items()]
         terms += [f"attributes.status = '{status}'"] * bool(status)
-        return pages(self.client.search_runs, experiment_ids=[experiment], filter_string=" AND ".join(terms))
+        experiments = [experiment] if isinstance(experiment, str) else experiment
+        return pages(self.client.search_runs, experiment_ids=experiments, filter_string=" AND ".join(terms))
 
     def start(
         self, experiment: str, name: str, tags: Mapping[str, str], key: str | None = None, is_new: bool = False
     ) -> "Record":
         """Start a run, or reopen the one with this `key`. `is_new` spares the search for it."""
-        if key and not is_new and (found := next(self.runs(experiment, key=key), None)):
-            patiently(self.client.update_run, found.info.run_id, "RUNNING")
-            return Record(self, found)
+        if key and not is_new and (found := self.find(experiment, key)):
+            patiently(self.client.update_run, found.id, "RUNNING")
+            return found
         all_tags = {**tags, **({"key": key} if key else {})}
         return Record(self, patiently(self.client.create_run, experiment, tags=all_tags, run_name=name))
 
+    def find(self, experiment: str, key: str) -> "Record | None":
+        return next((Record(self, run) for run in self.runs(experiment, key=key)), None)
+
     def record(self, run_id: str) -> "Record":
         return Record(self, self.client.get_run(run_id))
-
-    def bundle(self, uri: str) -> Bundle:
-        """The bundle inside the MLflow model at a runs:/ or models:/ URI."""
-        try:
-            if run := re.fullmatch(rf"runs:/(\w+)/{MODEL}/?", uri):
-                return self.record(run[1]).bundle()
-            if aliased := re.fullmatch(r"models:/([^/@]+)@([^/]+)", uri):
-                return _bundle_in(_path_of(self.client.get_model_version_by_alias(*aliased.groups()).source))
-            if numbered := re.fullmatch(r"models:/([^/@]+)/(\d+)", uri):
-                return _bundle_in(_path_of(self.client.get_model_version(*numbered.groups()).source))
-        except MlflowException as error:
-            raise InputError(f"{uri} is not in the workspace {self.workspace.home}: {error}") from None
-        raise InputError(f"{uri}: write models:/NAME/VERSION, models:/NAME@ALIAS or runs:/RUN_ID/{MODEL}.")
 
     def link(self, route: str, **query: str) -> str:
         """An address in MLflow's UI. Without the query, it opens on its view for generative AI."""
@@ -132,9 +125,11 @@ class Record:
     def __init__(self, tracking: Tracking, run: Run) -> None:
         self._tracking, self._client, self.run = tracking, tracking.client, run
         self.id: str = run.info.run_id
-        self.folder = _path_of(run.info.artifact_uri)
+        self.artifacts = artifacts_at(tracking.workspace, run.info.artifact_uri or "")
         self._writer = ThreadPoolExecutor(1)
         self._writes: list[Future[Any]] = []
+        self._guard, self._ending, self._is_due = threading.Lock(), threading.Event(), False
+        self._metrics, self._params, self._tags = list[Metric](), dict[str, str](), dict[str, str]()
 
     @property
     def link(self) -> str:
@@ -152,12 +147,27 @@ class Record:
         tags: Mapping[str, object] = {},
         step: int = 0,
     ) -> None:
+        """What is logged within a few seconds goes in one write."""
         now = time.time_ns() // 1_000_000
-        self._later(
+        with self._guard:
+            self._metrics += [Metric(key, value, now, step) for key, value in metrics.items()]
+            self._params |= {key: str(value) for key, value in params.items() if key not in self.run.data.params}
+            self._tags |= {key: str(value) for key, value in tags.items()}
+            if not self._is_due:
+                self._is_due = True
+                self._writes.append(self._writer.submit(self._write_soon))
+
+    def _write_soon(self) -> None:
+        self._ending.wait(_SECONDS_BETWEEN_WRITES)
+        with self._guard:
+            metrics, params, tags = self._metrics, self._params, self._tags
+            self._metrics, self._params, self._tags, self._is_due = [], {}, {}, False
+        patiently(
             self._client.log_batch,
-            [Metric(key, value, now, step) for key, value in metrics.items()],
-            [Param(key, str(value)) for key, value in params.items() if key not in self.run.data.params],
-            [RunTag(key, str(value)) for key, value in tags.items()],
+            self.id,
+            metrics,
+            [*starmap(Param, params.items())],
+            [*starmap(RunTag, tags.items())],
         )
 
     def log_evaluation(self, split: str, evaluation: Evaluation) -> None:
@@ -170,11 +180,13 @@ class Record:
         source = json.dumps({"uri": ", ".join(locations)})
         dataset = Dataset(str(summary.direction), summary.digest, "local", source, profile=summary.model_dump_json())
         context = InputTag("mlflow.data.context", "training")
-        self._later(self._client.log_inputs, [DatasetInput(dataset, [context])])
+        self._writes.append(
+            self._writer.submit(patiently, self._client.log_inputs, self.id, [DatasetInput(dataset, [context])])
+        )
         self.log(params={"data_digest": summary.digest})
 
     def log_text(self, name: str, text: str) -> None:
-        with staged(self.folder / name) as draft:
+        with self.artifacts.writing(name) as draft:
             draft.write_text(text, encoding="utf-8")
 
     def log_table(self, name: str, columns: list[str], rows: list[Any]) -> None:
@@ -183,63 +195,34 @@ class Record:
         self.log(tags={"mlflow.loggedArtifacts": json.dumps([{"path": name, "type": "table"}])})
 
     def log_model(self, bundle: Bundle) -> None:
-        import mlflow.pyfunc
-
-        for earlier in self.folder.glob(f"*{MODEL}*"):  # what a killed attempt left, whole or not
-            remove(earlier)
-        with staged(self.folder / MODEL) as draft:
-            mlflow.pyfunc.save_model(
-                draft,
-                loader_module="nmtsweep.pyfunc",
-                data_path=bundle.folder,
-                pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _CORE_REQUIREMENTS],
-            )
+        """A pivot, or a direction of a stored multilingual model, only names the runs that have the weights."""
+        refers = all(one.run_id for one in bundle.direct) and (bundle.legs or bundle.manifest.languages)
+        with self.artifacts.writing(MODEL) as draft:
+            data = write_model_files(draft)
+            if refers:
+                bundle.refer(data)
+                self.log(tags={"members": " ".join(str(one.run_id) for one in bundle.direct)})
+            else:
+                bundle.copy(data)
 
     @property
     def model_uri(self) -> str:
         return f"runs:/{self.id}/{MODEL}"
 
     def has_model(self) -> bool:
-        return (self.folder / MODEL).exists()
+        return self.artifacts.has(MODEL)
 
     def free_model(self) -> None:
-        doomed = (self.folder / MODEL).replace(self.folder / ".freed")  # so that no half of a model is left
-        remove(doomed)
+        self.artifacts.delete(MODEL)
         patiently(self._client.set_tag, self.id, "weights", "freed by gc")
 
     def bundle(self) -> Bundle:
-        return _bundle_in(self.folder / MODEL)
+        return self._tracking.catalogue.bundle_of_run(self.id)
 
     def end(self, status: str = "FINISHED") -> None:
         """Wait until all that was logged is stored, and close the run."""
+        self._ending.set()
         self._writer.shutdown()
         for write in self._writes:
             write.result()
         patiently(self._client.set_terminated, self.id, status)
-
-    def _later(self, write: Callable[..., Any], *arguments: Any) -> None:
-        self._writes.append(self._writer.submit(patiently, write, self.id, *arguments))
-
-
-def _path_of(artifact_uri: str | None) -> Path:
-    return Path(unquote(urlsplit(artifact_uri or "").path))
-
-
-def _bundle_in(model: Path) -> Bundle:
-    if not model.exists():
-        raise InputError(f"there is no model at {model}: its run was pruned or failed, or gc freed it.")
-    return Bundle.open(next(model.glob(f"data/*/{MANIFEST}"), model / MANIFEST).parent)
-
-
-def _follow_move(database: Path, artifact_root: str) -> None:
-    """MLflow stores absolute paths. Mend them in a moved workspace, and keep a copy off its original."""
-    with closing(sqlite3.connect(database, timeout=120)) as connection, connection:
-        (default,) = connection.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
-        if (old_root := default.removesuffix("/0")) != artifact_root:
-            for table, column in (
-                ("experiments", "artifact_location"),
-                ("runs", "artifact_uri"),
-                ("model_versions", "source"),
-                ("model_versions", "storage_location"),
-            ):
-                connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old_root, artifact_root))

@@ -13,7 +13,7 @@ from prefect.logging import get_run_logger
 from prefect.states import Cancelled
 
 from nmt_core.bundle import Bundle
-from nmt_core.config import RunConfig
+from nmt_core.config import PhraseConfig, RunConfig
 from nmt_core.errors import InputError
 from nmt_core.evaluation import Evaluation
 from nmt_core.files import remove
@@ -24,7 +24,7 @@ from tasks.lanes import InterruptedJobError, JobError
 from tasks.studies import trials
 from tasks.tracking import Record
 
-CURVE = "curve/dev_bleu"
+CURVE, BY_DIRECTION = "curve/dev_bleu", "dev/"
 _SAMPLE_TRANSLATIONS = 20
 
 
@@ -39,13 +39,16 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
     is_new = "config" not in attributes
     config = _configure(campaign, trial) if is_new else RunConfig.parse(attributes["config"])
     name, folder = f"{campaign.direction} trial {trial.number}", campaign.scratch / str(trial.number)
-    record = campaign.record.start_child(name, "train", f"{campaign.name}/{trial.number}", is_new)
+    # A run for each machine that tries it: files have no lock, and a lost machine may still be sending its own.
+    key = f"{campaign.name}/{trial.number}{campaign.workspace.machine}"
+    record = campaign.record.start_child(name, "train", key, is_new)
     record.log(params=config.flat(), tags={"trial": trial.number, "role": attributes.get("role", "sampled")})
     campaign.log_dataset(record)
     watcher = _Watcher(campaign, trial, record, is_new)
+    parent = campaign.parent if config.train.start == "parent" else None
     state, score, result = TrialState.PRUNED, None, {}
     try:
-        progress, bundle = campaign.lanes.run("train", campaign.prepared, config, folder, on_report=watcher)
+        progress, bundle = campaign.lanes.run("train", campaign.prepared, config, folder, parent, on_report=watcher)
         record.log(_speed_figures(campaign, progress))
         summary = f"pruned at {progress.fraction:.0%}"
         if bundle:
@@ -78,9 +81,11 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
 
 
 def _describe(config: RunConfig) -> str:
-    model = config.model
+    if isinstance(model := config.model, PhraseConfig):
+        return f"phrases of up to {model.longest_phrase} tokens"
     return (
-        f"{model.architecture}, {model.attention} attention, width {model.width}, "
+        f"{'fine-tuned ' * (config.train.start == 'parent')}{model.architecture}, "
+        f"{model.attention} attention, width {model.width}, "
         f"learning rate {config.train.learning_rate:.2g}"
     )
 
@@ -96,9 +101,15 @@ def log_dev_result(campaign: Campaign, record: Record, dev: Evaluation, megabyte
     """Record how a model or an ensemble did on dev, and return the figures."""
     figures = {"sentences_per_second": dev.sentences_per_second, "latency_ms": dev.latency_ms, "megabytes": megabytes}
     record.log_evaluation("dev", dev)
+    figures |= {} if dev.wrong_language is None else {"wrong_language": dev.wrong_language}
+    figures |= {
+        f"{BY_DIRECTION}{name}": getattr(one, campaign.config.objective) for name, one in dev.by_direction.items()
+    }
     record.log(figures)
-    samples = islice(zip(campaign.prepared.pairs("dev"), dev.translations, strict=True), _SAMPLE_TRANSLATIONS)
-    record.log_table("samples.json", ["source", "reference", "translation"], [[*pair, line] for pair, line in samples])
+    samples = islice(zip(next(iter(campaign.dev_sets.values())), dev.translations, strict=True), _SAMPLE_TRANSLATIONS)
+    record.log_table(
+        "samples.json", ["source", "reference", "translation"], [[*row[:2], line] for row, line in samples]
+    )
     return {"dev_bleu": dev.bleu, "dev_chrf": dev.chrf, **figures}
 
 
@@ -112,12 +123,12 @@ def _speed_figures(campaign: Campaign, progress: Progress) -> dict[str, float]:
 
 
 def _finish(campaign: Campaign, record: Record, bundle: Bundle) -> dict[str, Any]:
-    dev = campaign.evaluate([bundle], bundle.manifest.decode, "dev")
+    dev = campaign.evaluate([bundle], bundle.manifest.decode)
     provenance = bundle.manifest.members[0].provenance
     record.log({key: value for key, value in provenance.items() if isinstance(value, int)})
     record.log({"decoding_seconds": dev.sentences / dev.sentences_per_second})
     record.log_model(bundle)
-    return {**log_dev_result(campaign, record, dev, bundle.megabytes), "tokenizer": bundle.tokenizer_digest}
+    return {**log_dev_result(campaign, record, dev, bundle.megabytes), "kinship": bundle.kinship}
 
 
 class _Watcher:
@@ -127,6 +138,7 @@ class _Watcher:
         self._campaign, self._trial, self._record = campaign, trial, record
         self._logged = 0 if is_new else len(campaign.tracking.client.get_metric_history(record.id, CURVE))
         self._reported = 0 if is_new else len(trials(campaign.study)[trial.number].intermediate_values)
+        self._is_yardstick = trial.user_attrs.get("role") == DEFAULT_ROLE  # the gain is measured against it
         self._first = True
         self.resumed_seconds = 0.0
 
@@ -144,5 +156,4 @@ class _Watcher:
         self._reported += len(news)
         for validation in news:
             self._trial.report(validation.score, validation.percent)
-        is_yardstick = self._trial.user_attrs.get("role") == DEFAULT_ROLE  # the gain is measured against it
-        return is_yardstick or progress.fraction == 1 or not (news and self._trial.should_prune())
+        return self._is_yardstick or progress.fraction == 1 or not (news and self._trial.should_prune())

@@ -7,17 +7,21 @@ import re
 import secrets
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from nmt_core.data.downloads import is_url
 from nmt_core.errors import InputError, RunError
 from nmt_core.files import staged, value_digest
+
+if TYPE_CHECKING:
+    from tasks.postgres import Server
 
 FORMAT_VERSION = 1
 USER = "nmtsweep"
@@ -43,11 +47,14 @@ def enter_base_folder() -> Path:
 @dataclass(frozen=True)
 class Workspace:
     home: Path
+    database: str | None = field(default=None, repr=False)
+    """The URL of a shared installation's PostgreSQL. The folder then holds only this machine's caches and drafts."""
 
     @classmethod
     def locate(cls) -> Self:
         """NMTSWEEP_HOME, which may not exist yet."""
-        return cls(Path(os.environ.get("NMTSWEEP_HOME") or ".nmtsweep").expanduser().resolve())
+        home = Path(os.environ.get("NMTSWEEP_HOME") or ".nmtsweep").expanduser().resolve()
+        return cls(home, os.environ.get("NMTSWEEP_DATABASE_URL") or None)
 
     @classmethod
     def open(cls) -> Self:
@@ -67,6 +74,23 @@ class Workspace:
 
     def exists(self) -> bool:
         return self._marker.exists()
+
+    @property
+    def has_stores(self) -> bool:
+        return bool(self.database) or self.exists()
+
+    @property
+    def server(self) -> "Server | None":
+        if not self.database:
+            return None
+        from tasks.postgres import server_at
+
+        return server_at(self.database)
+
+    @property
+    def machine(self) -> str:
+        """Tells the machines of a shared installation apart. Empty without one."""
+        return f"@{value_digest(os.uname().nodename, str(self.home))}" if self.database else ""
 
     def _create(self) -> None:
         self.home.mkdir(parents=True, exist_ok=True)
@@ -114,12 +138,16 @@ class Workspace:
         return self.home / "scratch" / sweep
 
     def services(self) -> dict[str, str]:
-        """The addresses of `nmtsweep up`, if it is running."""
+        """The addresses of `nmtsweep up` with its login, if it is running."""
+        if self.server:
+            return self.server.services()
         with self.try_lock("up") as free:
-            return {} if free or not self.services_file.exists() else json.loads(self.services_file.read_text())
+            if free or not self.services_file.exists():
+                return {}
+            return {**json.loads(self.services_file.read_text()), "login": self.login}
 
     def lock(self, name: str) -> BaseFileLock:
-        """A lock that the system frees when its holder dies. A thread may take it again while holding it."""
+        """A lock on this machine, freed when its holder dies. A thread may take it again while holding it."""
         return FileLock(self.home / "locks" / f"{name}.lock", is_singleton=True)
 
     @contextmanager
@@ -135,6 +163,26 @@ class Workspace:
             yield True
         finally:
             lock.release()
+
+    @contextmanager
+    def claim(self, name: str, seconds: float = -1) -> Iterator[bool]:
+        """Like `try_lock`, across all the machines of an installation. By default it waits for ever."""
+        deadline = time.monotonic() + seconds
+        with self.try_lock(name, seconds) as held:
+            if not (held and (server := self.server)):
+                yield held
+                return
+            while not (held := server.try_lock(name)) and (seconds < 0 or time.monotonic() < deadline):
+                time.sleep(0.02)
+            try:
+                yield held
+            finally:
+                if held:
+                    server.unlock(name)
+
+    def is_claimed(self, name: str) -> bool:
+        with self.claim(name, 0) as free:
+            return not free
 
     def conceal(self, location: str) -> str:
         """Swap a URL's password and query values for variables, whose values stay in this workspace."""

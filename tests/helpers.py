@@ -1,16 +1,20 @@
 """Small models and corpora for tests."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from nmt_core.config import DecodeConfig, RunConfig
+from nmt_core.data.batches import Batches
 from nmt_core.data.encoded import EncodedPairs
 from nmt_core.data.tokenizer import EOS
 from nmt_core.models import build_model
 from nmt_core.search.base import Request
 from nmt_core.search.strategies import search
+from nmt_core.training.update import Learner
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 SMALL = {
@@ -27,17 +31,21 @@ SMALL = {
 VARIANTS = [
     *(f"transformer {attention}" for attention in ("multihead", "ssru", "average")),
     *(f"lstm {attention}" for attention in ("dot", "bilinear", "additive", "multihead")),
+    "lstm bilinear multiplicative",
+    *(f"convolutional {attention}" for attention in ("dot", "multihead")),
 ]
+"""Of the models that decode step by step."""
+NEURAL_VARIANTS = [*VARIANTS, "masked multihead"]
 
 
 def variant_settings(variant):
-    return dict(zip(("model.architecture", "model.attention"), variant.split(), strict=True))
+    return dict(zip(("model.architecture", "model.attention", "model.cell"), variant.split(), strict=False))
 
 
-def random_model(variant, vocabulary=20, seed=0):
+def random_model(variant, vocabulary=20, seed=0, vector_size=0):
     """Untrained, two layers deep, and with weights large enough that every input matters."""
     shape = {"model.width": 16, "model.heads": 2, "model.encoder_layers": 2, "model.decoder_layers": 2}
-    model = build_model(RunConfig.parse(shape | variant_settings(variant)).model, vocabulary)
+    model = build_model(RunConfig.parse(shape | variant_settings(variant)).model, vocabulary, vector_size)
     model.initialise(torch.Generator().manual_seed(seed))
     with torch.no_grad():
         for parameter in model.parameters():
@@ -67,6 +75,24 @@ def encoded(sources, targets):
     sides = [side for pair in zip(sources, targets, strict=True) for side in pair]
     lengths = np.array([len(side) for side in sides], np.int32).reshape(-1, 2)
     return EncodedPairs(np.concatenate(sides).astype(np.int32), lengths)
+
+
+@cache
+def learn_to_reverse(variant):
+    """A trained model, and 50 sources and targets that it has not trained on."""
+    sources = random_sentences(3000, vocabulary=14, longest=7)
+    targets = [[*source[-2::-1], EOS] for source in sources]
+    deeper = (
+        {"model.encoder_layers": 2, "model.decoder_layers": 2, "model.kernel_size": 5} if "convol" in variant else {}
+    )
+    config, updates = RunConfig.parse(SMALL | variant_settings(variant) | deeper | {"train.dropout": 0}), 250
+    model = build_model(config.model, 14)
+    model.initialise(torch.Generator().manual_seed(0))
+    batches = Batches(encoded(sources[50:], targets[50:]), 384, model.packs_sentences)
+    learner = Learner(model, config.train, torch.device("cpu"), batches.mean_tokens)
+    for update, batch in zip(range(updates), batches.stream(), strict=False):
+        learner.update(*batch, torch.tensor([0.02 * (1 - update / updates), 1.0]))
+    return learner.averaged, sources[:50], targets[:50]
 
 
 def write_sides(folder, name, **sides):

@@ -49,6 +49,7 @@ class Project:
     def start(self, *arguments, program=(NMTSWEEP,)):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [*program, *map(str, arguments)]
+        command = ["env", "--default-signal=INT", *command]  # a shell's background job would pass on that it ignores it
         process = subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, start_new_session=True, **pipes)
         self._started.append(process)
         return process

@@ -19,16 +19,16 @@ class Example(BaseModel):
 
 class Check(BaseModel):
     direction: str
-    read: int
-    kept: int
-    dropped: dict[str, int]
-    examples: dict[str, list[Example]]
-    skipped: dict[str, int]
+    read: int = 0
+    kept: int = 0
+    dropped: dict[str, int] = {}
+    examples: dict[str, list[Example]] = {}
+    skipped: dict[str, int] = {}
     """Units that gave no pair to read."""
-    notes: list[str]
-    warnings: list[str]
+    notes: list[str] = []
+    warnings: list[str] = []
     """About a corpus as a whole. Nothing is dropped for them."""
-    swapped: bool
+    swapped: bool = False
 
     def describe(self) -> list[str]:
         lines = [f"{self.direction}: read {self.read:,} pairs, and kept {self.kept:,}"]

@@ -24,3 +24,11 @@ class Direction(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.source}-{self.target}"
+
+    @property
+    def reverse(self) -> "Direction":
+        return Direction(self.target, self.source)
+
+
+MULTILINGUAL = Direction("mul", "mul")
+"""Stands for all the directions of a multilingual model. It is ISO 639's code for several languages."""

@@ -12,6 +12,7 @@ from nmt_core.data.languages import subtags
 
 _SHORTEST = 20  # characters; under this, names and loan words decide
 _MARGIN = 30.0  # by which another language must be likelier, in nats
+_CLEAR_LEAD = 1.0
 _FEWEST_VOTES = 3
 
 
@@ -70,3 +71,21 @@ def likeliest(text: str, codes: Sequence[str]) -> tuple[str, float]:
     known = _log_likelihoods(text.lower())
     scores = np.array([known.get(subtags(code)[0], min(known.values())) for code in codes])
     return codes[int(scores.argmax())], float(1 / np.exp(scores - scores.max()).sum())
+
+
+def wrong_language_share(
+    translations: Sequence[str], references: Sequence[str], target: str, languages: Sequence[str]
+) -> float | None:
+    """Of the translations whose reference is recognised, those that are likelier in another of the `languages`.
+
+    Short sentences are often ambiguous, so the other language has to lead by a margin. None if it cannot be told.
+    """
+    own, others = subtags(target)[0], {subtags(code)[0] for code in languages} - {subtags(target)[0]}
+
+    def lead(text: str) -> float:
+        scores = _log_likelihoods(text.lower())
+        return scores.get(own, -np.inf) - max((scores[code] for code in others if code in scores), default=np.inf)
+
+    pairs = zip(translations, references, strict=True) if others else ()
+    verdicts = [lead(translation) < -_CLEAR_LEAD for translation, reference in pairs if lead(reference) > _CLEAR_LEAD]
+    return sum(verdicts) / len(verdicts) if verdicts else None

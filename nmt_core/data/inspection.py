@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, chain, islice
 from pathlib import Path
 
@@ -9,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nmt_core.data.check import Check, Example
+from nmt_core.data.corpus import Corpus
 from nmt_core.data.direction import Direction
 from nmt_core.data.identification import is_known, prevailing, share_in
 from nmt_core.data.languages import language_name, subtags
-from nmt_core.data.selection import KEPT, Fate, Features, decide_fates
+from nmt_core.data.selection import KEPT, Fate, Features, Prints, decide_fates, fingerprints_of
 from nmt_core.data.shifts import find_shifts
 from nmt_core.data.sources import Sources
 from nmt_core.data.splits import Pair, read_pairs, write_rows
+from nmt_core.errors import InputError
 
 _EXAMPLES = 5
 _EXAMPLE_CHARACTERS = 200
@@ -42,7 +45,9 @@ class Inspection:
         direction, config = sources.direction, sources.config
         languages = self._identifiable(direction) if config.identify_languages else (None, None)
         features = Features.of(read_pairs(everything), languages)
-        self.fates: NDArray[np.uint8] = decide_fates(features, direction, config, unseen, hold_out)
+        self.fates: NDArray[np.uint8] = decide_fates(
+            features, direction, config, fingerprints_of(unseen), hold_out, _links(sources.hub if hold_out else [])
+        )
         self._warn_of_shifts(features.lengths)
         if np.mean(features.is_copy) >= 0.5:
             self._warnings.append("most targets are copies of their source, so all of those were kept")
@@ -106,3 +111,12 @@ class Inspection:
                     source, target = (side[:_EXAMPLE_CHARACTERS] for side in line[:-1].decode().split("\t"))
                     name, number = self._sources.train[part].name, place - self.bounds[part] + 1
                     yield place, Example(file=name, number=number, source=source, target=target)
+
+
+def _links(hub: list[Corpus]) -> Prints:
+    """A file that turns out not to have the hub's language links nothing."""
+    found = [fingerprints_of([])]
+    for corpus in hub:
+        with suppress(InputError):
+            found += [] if corpus.is_read_by_position() else [fingerprints_of(filter(all, corpus))]
+    return np.concatenate(found).reshape(-1, 2)

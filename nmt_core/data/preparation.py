@@ -3,21 +3,23 @@
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
-from itertools import chain, pairwise
+from itertools import chain, compress, filterfalse, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from nmt_core.data.check import Check
+from nmt_core.data.context import read_vectors, stored_vectors, with_context, write_context, write_set
 from nmt_core.data.inspection import Inspection
 from nmt_core.data.prepared import SPLITS, Prepared, Summary
 from nmt_core.data.selection import Fate
 from nmt_core.data.sources import Sources
-from nmt_core.data.splits import write_rows
+from nmt_core.data.splits import Row, read_rows
+from nmt_core.data.text import fingerprint
 from nmt_core.errors import InputError
 from nmt_core.files import cached_folder, file_digest, value_digest
 
-_RULES_VERSION = 2  # raise it when the same files would be prepared differently
+RULES_VERSION = 3  # raise it when the same files would be prepared differently
 
 
 def check(sources: Sources) -> Check:
@@ -27,56 +29,93 @@ def check(sources: Sources) -> Check:
         return Inspection(sources, Path(folder, "read.tsv"), unseen, []).check()
 
 
-def prepare(sources: Sources, cache: Path, needs: Iterable[str] = ("dev", "gate")) -> Prepared:
-    """Clean the training data, and hold out of it those sets in `needs` that the user did not give."""
+def prepare(sources: Sources, cache: Path, needs: Iterable[str] = ("dev", "gate"), trains: bool = True) -> Prepared:
+    """Clean the training data, and hold out of it those sets in `needs` that the user did not give.
+
+    Unless it `trains`, only the held-out sets are kept.
+    """
     hold_out = [Fate[split.upper()] for split in needs if split not in sources.given]
     key = value_digest(
-        _RULES_VERSION,
+        RULES_VERSION,
         sources.direction,
         hold_out,
-        sources.config.model_dump(exclude={*SPLITS, "references"}),
-        [corpus.digest() for corpus in sources.train],
+        trains,
+        sources.config.model_dump(exclude={*SPLITS, "references", "tests", "vectors", "monolingual"}),
+        [corpus.digest() for corpus in (*sources.train, *sources.hub)],
+        [file_digest(file.path) for file in sources.vectors],
         {split: given.digest() for split, given in sources.given.items()},
     )
-    return Prepared(cached_folder(cache / "prepared" / key, lambda new: _fill(new, sources, hold_out)))
+    return Prepared(
+        cached_folder(cache / "prepared" / key, lambda new: _fill(Prepared(new), sources, hold_out, trains))
+    )
 
 
-def _fill(folder: Path, sources: Sources, hold_out: list[Fate]) -> None:
-    prepared, everything = Prepared(folder), folder / "read.tsv"
+def _fill(prepared: Prepared, sources: Sources, hold_out: list[Fate], trains: bool) -> None:
     given = {split: held_out.rows() for split, held_out in sources.given.items()}
-    for split in SPLITS:
-        write_rows(prepared.path(split), given.get(split, []))
-    inspection = Inspection(sources, everything, list(chain.from_iterable(given.values())), hold_out)
-    fates, report, kept = inspection.fates, inspection.check(), (Fate.TRAIN, *hold_out)
+    reads = sources.train and (trains or hold_out)
+    if not sources.train and hold_out:
+        given |= _halves(given["dev"], sources)
+    splits = list(dict.fromkeys([*SPLITS, *given]))
+    for split in splits:
+        write_set(prepared.path(split), given.get(split, []))
+    pairs = {split: len(given.get(split, [])) for split in splits}
+    summary = Summary(direction=sources.direction, digest="", pairs=pairs, documents=sources.config.documents)
+    report = Check(direction=str(sources.direction))
+    if reads:
+        report = _split(prepared, sources, list(chain(*given.values())), hold_out, trains, summary)
+    sizes = {vectors.shape[1] for split in splits if (vectors := stored_vectors(prepared.path(split))) is not None}
+    if len(sizes) > 1:
+        raise InputError(
+            f"data.vectors: their sizes differ from set to set ({sorted(sizes)}). Use one encoder for all."
+        )
+    summary.vector_size = max(sizes) if sizes and sources.vectors else 0
+    files = [(path.name, file_digest(path)) for path in sorted(prepared.folder.iterdir())]
+    summary.digest = value_digest(files, *summary.parts if summary.parts[1:] else ())
+    prepared.finish(summary, report)
+
+
+def _split(
+    prepared: Prepared, sources: Sources, unseen: list[Row], hold_out: list[Fate], trains: bool, summary: Summary
+) -> Check:
+    """Write the parts of the training corpora that are kept, and count them in `summary`."""
+    everything = prepared.path("read")
+    inspection = Inspection(sources, everything, unseen, hold_out)
+    fates, report, kept = inspection.fates, inspection.check(), [*[Fate.TRAIN] * trains, *hold_out]
     if report.swapped:
         raise InputError(f"{'; '.join(report.warnings)}. Swap them back, or set data.identify_languages=false.")
-
-    characters = 0
     with ExitStack() as stack, everything.open("rb") as lines:
         files = {int(fate): stack.enter_context(prepared.path(fate.name.lower()).open("wb")) for fate in kept}
         for fate, line in zip(fates.tobytes(), lines, strict=True):
             if fate in files:
                 files[fate].write(line)
-                characters += 0 if fate else len(line.decode())
-    everything.unlink()
+                summary.characters += 0 if fate else len(line.decode())
 
-    counts = {fate.name.lower(): np.count_nonzero(fates == fate) for fate in kept}
-    sizes = [int(np.count_nonzero(fates[start:end] == Fate.TRAIN)) for start, end in pairwise(inspection.bounds)]
-    weights = sources.config.weights
-    parts = list(zip(sizes, weights, strict=True)) if len(set(weights)) > 1 else [(sum(sizes), 1.0)]
-    summary = Summary(
-        direction=sources.direction,
-        digest=value_digest([file_digest(prepared.path(split)) for split in SPLITS], *parts if parts[1:] else ()),
-        read=len(fates),
-        pairs={split: len(given.get(split, [])) + counts.get(split, 0) for split in SPLITS},
-        dropped=report.dropped,
-        characters=characters,
-        parts=parts,
-    )
-    if not all(counts.values()):
+    summary.read, summary.dropped = len(fates), report.dropped
+    summary.pairs |= {fate.name.lower(): int(np.count_nonzero(fates == fate)) for fate in kept}
+    if not all(fate in fates for fate in kept):
         raise InputError(
             f"{sources.train[0].name}: too few pairs are left to train {sources.direction} "
             f"({summary.describe()}). Add data, and keep dev, gate and test apart from train."
         )
-    (folder / "check.json").write_text(report.model_dump_json(indent=2), encoding="utf-8")
-    (folder / "summary.json").write_text(summary.model_dump_json(indent=2))
+    for fate in kept if sources.config.documents or sources.vectors else ():
+        rows = with_context(read_rows(everything), sources.config.documents, read_vectors(sources.vectors))
+        own = (row[0] for row in compress(rows, fates == fate))
+        write_context(prepared.path(fate.name.lower()), own, summary.pairs[fate.name.lower()])
+    everything.unlink()
+    if trains:
+        sizes = [int(np.count_nonzero(fates[start:end] == Fate.TRAIN)) for start, end in pairwise(inspection.bounds)]
+        weights = sources.config.weights
+        summary.parts = list(zip(sizes, weights, strict=True)) if len(set(weights)) > 1 else [(sum(sizes), 1.0)]
+    return report
+
+
+def is_in_dev_half(row: Row) -> bool:
+    return fingerprint(row[0]) % 2 == 0
+
+
+def _halves(dev: list[Row], sources: Sources) -> dict[str, list[Row]]:
+    """With no training text to take a gate from, dev gives up half."""
+    halves = {"dev": [*filter(is_in_dev_half, dev)], "gate": [*filterfalse(is_in_dev_half, dev)]}
+    if not all(halves.values()):
+        raise InputError(f"{sources.direction} has too few dev pairs to take a gate from. Add some, or set data.gate.")
+    return halves

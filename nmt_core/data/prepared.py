@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from nmt_core.config import HELD_OUT_SPLITS
 from nmt_core.data.check import Check, describe_skipped
+from nmt_core.data.context import read_set
 from nmt_core.data.direction import Direction
-from nmt_core.data.splits import Pair, Row, read_pairs, read_rows
+from nmt_core.data.splits import Pair, Row, read_pairs
 
 SPLITS = ("train", *HELD_OUT_SPLITS)
 
@@ -19,13 +20,19 @@ class Summary(BaseModel):
     direction: Direction
     digest: str
     """Of the prepared text: two corpora that clean up to the same pairs have the same digest."""
-    read: int
+    read: int = 0
     pairs: dict[str, int]
-    dropped: dict[str, int]
-    characters: int
+    dropped: dict[str, int] = {}
+    characters: int = 0
     """In both sides of the training pairs."""
-    parts: list[tuple[int, float]]
+    distinct_characters: int | None = None
+    """Fewer, where several directions share their sentences."""
+    parts: list[tuple[int, float]] = []
     """The training pairs and the weight of each corpus, in order."""
+    back_translated: bool = False
+    """Whether the last part's sources were made by a model."""
+    documents: bool = False
+    vector_size: int = 0
 
     def describe(self) -> str:
         kept, dropped = (
@@ -47,6 +54,10 @@ class Prepared:
     def check(self) -> Check:
         return Check.model_validate_json((self.folder / "check.json").read_bytes())
 
+    def finish(self, summary: Summary, check: Check) -> None:
+        (self.folder / "check.json").write_text(check.model_dump_json(indent=2), encoding="utf-8")
+        (self.folder / "summary.json").write_text(summary.model_dump_json(indent=2))
+
     def describe(self) -> str:
         check = self.check
         skipped = describe_skipped(check.skipped)
@@ -61,5 +72,12 @@ class Prepared:
         return read_pairs(self.path(split))
 
     def rows(self, split: str) -> list[Row]:
-        """With every reference."""
-        return list(read_rows(self.path(split)))
+        """With every reference, and any context."""
+        return list(read_set(self.path(split)))
+
+    def dev_sets(self) -> dict[Direction, list[Row]]:
+        return {self.summary.direction: self.rows("dev")}
+
+    @property
+    def further_tests(self) -> list[str]:
+        return [split.removeprefix("test.") for split in self.summary.pairs if split.startswith("test.")]

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from nmt_core.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.identification import foreign_language
-from nmt_core.data.splits import Pair
 from nmt_core.data.text import fingerprint
+
+Prints = NDArray[np.uint64]
 
 HELD_OUT_SHARE = 0.025
 LARGEST_HELD_OUT_SHARE = 0.1
@@ -55,7 +56,7 @@ class Features(NamedTuple):
     """The Fate that a pair's languages give it."""
 
     @classmethod
-    def of(cls, pairs: Iterable[Pair], languages: tuple[str | None, str | None]) -> "Features":
+    def of(cls, pairs: Iterable[tuple[str, str]], languages: tuple[str | None, str | None]) -> "Features":
         """A side is identified only if its language is given."""
         lengths, fingerprints, exact, faults = array("I"), array("Q"), array("Q"), bytearray()
         first, second = languages
@@ -83,10 +84,14 @@ def decide_fates(
     features: Features,
     direction: Direction,
     config: DataConfig,
-    unseen: Iterable[Sequence[str]],
+    unseen: Prints,
     hold_out: Collection[Fate],
+    links: Prints,
 ) -> NDArray[np.uint8]:
-    """One Fate for each pair. `unseen` is the rows of the sets the user gave; `hold_out` names those to be made."""
+    """One Fate for each pair. `unseen` is the sets that the user gave, and `hold_out` names those to be made.
+
+    `links` [N, 2] pair a hub language's sentences with their translations into these two languages.
+    """
     lengths, fingerprints, exact, faults = features
     fates = np.full(len(lengths), Fate.TRAIN, np.uint8)
 
@@ -107,17 +112,19 @@ def decide_fates(
         mark(np.abs(ratios - usual) > np.log(config.max_ratio), Fate.LENGTH_RATIO)
     repeated = np.ones(len(fates), bool)
     repeated[np.unique(exact, return_index=True)[1]] = False
-    mark(repeated, Fate.DUPLICATE)
-    given = np.array([fingerprint(text) for row in unseen for text in row], np.uint64)
-    mark(_any_among(fingerprints, given), Fate.IN_HELD_OUT_SET)
+    if not (config.documents or config.vectors):  # in another context, the same pair is news
+        mark(repeated, Fate.DUPLICATE)
+    mark(any_among(fingerprints, unseen), Fate.IN_HELD_OUT_SET)
 
-    keys = fingerprints[:, direction.index(_anchor_language(direction))]
+    keys, highest = _anchors(fingerprints, direction.index(_anchor_language(direction)), links)
     # dev takes the lowest hashes and gate the highest, so neither ever crosses into the other.
-    for fate, ranks in ((Fate.DEV, keys), (Fate.GATE, ~keys)):
+    for fate, nearest, farthest in ((Fate.DEV, keys, highest), (Fate.GATE, ~highest, ~keys)):
         if fate in hold_out and Fate.TRAIN in fates:
-            mark(ranks <= _threshold(ranks[fates == Fate.TRAIN]), fate)
+            threshold = _threshold(farthest[fates == Fate.TRAIN])
+            mark(farthest <= threshold, fate)
+            mark(nearest <= threshold, Fate.IN_HELD_OUT_SET)
     held_out = np.isin(fates, list(hold_out))
-    mark(_any_among(fingerprints, fingerprints[held_out]), Fate.IN_HELD_OUT_SET)
+    mark(any_among(fingerprints, fingerprints[held_out]), Fate.IN_HELD_OUT_SET)
     for fate in hold_out:  # what a large corpus holds out beyond these sizes stays out of training too
         members = np.flatnonzero(fates == fate)
         ranked = members[np.argsort(keys[members], kind="stable")]
@@ -125,12 +132,32 @@ def decide_fates(
     return fates
 
 
-def _any_among(rows: NDArray[np.uint64], values: NDArray[np.uint64]) -> NDArray[np.bool]:
+def any_among(rows: NDArray[np.uint64], values: NDArray[np.uint64]) -> NDArray[np.bool]:
     """np.isin would sort the whole corpus, in several copies."""
     ordered = np.sort(values, axis=None)
     if not len(ordered):
         return np.zeros(len(rows), bool)
     return (ordered.take(ordered.searchsorted(rows), mode="clip") == rows).any(axis=1)
+
+
+def fingerprints_of(rows: Iterable[Sequence[str]]) -> Prints:
+    return np.fromiter((fingerprint(text) for row in rows for text in row), np.uint64)
+
+
+def _anchors(fingerprints: Prints, side: int, links: Prints) -> tuple[Prints, Prints]:
+    """The lowest and highest hash among each pair's hub sentences, or else that of its own `side`.
+
+    So all directions of a multi-way corpus hold out the same lines, whichever two languages they read.
+    """
+    own = fingerprints[:, side]
+    if not len(links := links[~np.isin(links[:, 0], fingerprints)] if len(links) else links):
+        return own, own
+    hubs, translations = links[np.lexsort(links.T)].T
+    first, end = (translations.searchsorted(fingerprints, edge) for edge in ("left", "right"))
+    linked = first < end
+    lowest = np.where(linked, hubs.take(first, mode="clip"), ~np.uint64(0)).min(1)
+    highest = np.where(linked, hubs[end - 1], 0).max(1)
+    return np.where(linked.any(1), lowest, own), np.where(linked.any(1), highest, own)
 
 
 def _anchor_language(direction: Direction) -> str:

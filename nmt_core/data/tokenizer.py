@@ -6,12 +6,14 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import ClassVar, Self
 
 import regex
 import sentencepiece
 
 from nmt_core.data.text import UNSPACED_LETTER, normalise
+from nmt_core.errors import InputError
 
 PAD, UNK, BOS, EOS = range(4)
 WORD_START = "\u2581"
@@ -23,16 +25,23 @@ _WORD = regex.compile(rf"{WORD_START}?(?:{UNSPACED_LETTER}\p{{M}}*|(?:(?!{UNSPAC
 _OPENS = regex.compile(rf"[\p{{Ps}}¿¡]$|^{WORD_START}[\p{{Pi}}\"']$|^[-/]$")
 
 
+def _tag(language: str) -> str:
+    return f"<2{language}>"
+
+
 class Tokenizer(ABC):
     file: ClassVar[str]
     """Its name in a bundle."""
 
     def __init__(self, model: bytes, vocabulary: list[str]) -> None:
         self.model, self.vocabulary = model, vocabulary
+        tags = takewhile(lambda piece: piece.startswith("<2"), vocabulary[EOS + 1 :])
+        self._tags = {tag: number for number, tag in enumerate(tags, start=EOS + 1)}
 
     @classmethod
     @abstractmethod
-    def train(cls, sentences: Sequence[str], size: int) -> Self: ...
+    def train(cls, sentences: Sequence[str], size: int, languages: Sequence[str] = ()) -> Self:
+        """Each of the `languages` gets a tag: a token that no text encodes to."""
 
     @abstractmethod
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
@@ -40,6 +49,17 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def decode(self, tokens: Sequence[int]) -> str: ...
+
+    @property
+    def languages(self) -> list[str]:
+        """Those that have a tag."""
+        return [tag[2:-1] for tag in self._tags]
+
+    def tag(self, language: str) -> list[int]:
+        """What a source begins with, to ask for this language (Johnson et al., 2017). Only if there are tags."""
+        if self._tags and _tag(language) not in self._tags:
+            raise InputError(f"this multilingual model does not know the language {language}.")
+        return [self._tags[_tag(language)]] if self._tags else []
 
     def __len__(self) -> int:
         return len(self.vocabulary)
@@ -58,7 +78,7 @@ class SubwordTokenizer(Tokenizer):
         super().__init__(model, self._processor.id_to_piece(list(range(self._processor.vocab_size()))))
 
     @classmethod
-    def train(cls, sentences: Sequence[str], size: int) -> Self:
+    def train(cls, sentences: Sequence[str], size: int, languages: Sequence[str] = ()) -> Self:
         """`size` is lowered if the text has fewer pieces, and raised if it cannot hold the alphabet."""
         alphabet = Counter("".join(sentences))
         model = io.BytesIO()
@@ -66,7 +86,8 @@ class SubwordTokenizer(Tokenizer):
             sentence_iterator=iter(sentences),
             model_writer=model,
             model_type="bpe",
-            vocab_size=max(size, _RESERVED_PIECES + len(alphabet) + 1),
+            vocab_size=max(size, _RESERVED_PIECES + len(languages) + len(alphabet) + 1),
+            control_symbols=[*map(_tag, languages)],
             hard_vocab_limit=False,
             byte_fallback=True,
             character_coverage=_CHARACTER_COVERAGE,
@@ -99,11 +120,11 @@ class WordTokenizer(Tokenizer):
         self._numbers = {word: number for number, word in enumerate(self.vocabulary) if number > EOS}
 
     @classmethod
-    def train(cls, sentences: Sequence[str], size: int) -> Self:
+    def train(cls, sentences: Sequence[str], size: int, languages: Sequence[str] = ()) -> Self:
         """A word seen once stays unknown, or a model would never learn what an unknown word is."""
         counts = Counter(word for sentence in sentences for word in cls.split(sentence))
         words = [word for word, count in counts.most_common(size - EOS - 1) if count > 1]
-        return cls(json.dumps(words or [WORD_START], ensure_ascii=False).encode())
+        return cls(json.dumps([*map(_tag, languages), *(words or [WORD_START])], ensure_ascii=False).encode())
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         return [[*(self._numbers.get(word, UNK) for word in self.split(sentence)), EOS] for sentence in sentences]

@@ -49,24 +49,38 @@ def align(pairs: EncodedPairs, iterations: int = 5) -> Table:
     for _ in range(iterations):
         counts = np.zeros(len(keys))
         for links in grids:
-            prior = np.full(links.shape[1:], _UNALIGNED, np.float32)
-            prior[:, 1:] = (1 - _UNALIGNED) * diagonal_prior(links.shape[2] - 1, links.shape[1])
-            posterior = probabilities[links] * prior
+            posterior = probabilities[links] * _prior(*links.shape[1:])
             posterior /= posterior.sum(2, keepdims=True)
             np.add.at(counts, links.ravel(), posterior.ravel().astype(float))
         probabilities = (counts / np.bincount(sources, counts)[sources]).astype(np.float32).clip(min=1e-20)
     return Table(sources, targets, probabilities)
 
 
+def best_links(pairs: EncodedPairs, table: Table) -> NDArray[np.int32]:
+    """Beside each target token in `pairs.tokens`, the likeliest source position. Elsewhere, and for none, -1."""
+    keys, starts, links = table.sources << 32 | table.targets, pairs.starts(), np.full(len(pairs.tokens), -1, np.int32)
+    for group, grid in _grids(pairs):
+        posterior = table.probabilities[keys.searchsorted(grid)] * _prior(*grid.shape[1:])
+        links[starts[group, 1, None] + np.arange(grid.shape[1])] = posterior.argmax(2) - 1
+    return links
+
+
+def _prior(targets: int, columns: int) -> NDArray[np.float32]:
+    """[T, 1 + S], with no source token first."""
+    prior = np.full((targets, columns), _UNALIGNED, np.float32)
+    prior[:, 1:] = (1 - _UNALIGNED) * diagonal_prior(columns - 1, targets)
+    return prior
+
+
 def _number_links(pairs: EncodedPairs) -> tuple[NDArray[np.int64], list[NDArray[np.int32]]]:
     """Every distinct (source << 32 | target), and grids [pairs, T, 1 + S] of places in that list."""
     keys, waiting = np.zeros(0, np.int64), list[NDArray[np.int64]]()
-    for grid in _grids(pairs):
+    for _, grid in _grids(pairs):
         waiting.append(_distinct(grid))
         if sum(map(len, waiting)) > len(keys):
             keys, waiting = _distinct(np.concatenate([keys, *waiting])), []
     keys, grids = _distinct(np.concatenate([keys, *waiting])), []
-    for grid in _grids(pairs):
+    for _, grid in _grids(pairs):
         own, places = np.unique(grid, return_inverse=True)  # looking sorted keys up is several times as fast
         grids.append(np.searchsorted(keys, own).astype(np.int32)[places])
     return keys, grids
@@ -77,8 +91,8 @@ def _distinct(keys: NDArray[np.int64]) -> NDArray[np.int64]:
     return ordered[np.diff(ordered, prepend=-1) > 0]
 
 
-def _grids(pairs: EncodedPairs) -> Iterator[NDArray[np.int64]]:
-    """Pairs of one shape together, without their end tokens."""
+def _grids(pairs: EncodedPairs) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """Pairs of one shape together, with their numbers and without their end tokens."""
     lengths, starts = pairs.lengths.astype(np.int64) - 1, pairs.starts()
     chosen = np.flatnonzero(lengths.min(1) > 0)[:: 1 + int(lengths.prod(1).sum()) // _MOST_CELLS]
     shapes = lengths[chosen, 0] << 32 | lengths[chosen, 1]
@@ -88,4 +102,4 @@ def _grids(pairs: EncodedPairs) -> Iterator[NDArray[np.int64]]:
         for group in np.array_split(alike, 1 + len(alike) * shape.prod() // _CELLS_AT_ONCE):
             source, target = (pairs.tokens[starts[group, side, None] + np.arange(shape[side])] for side in (0, 1))
             source = np.pad(source.astype(np.int64), [(0, 0), (1, 0)], constant_values=NOTHING)
-            yield source[:, None, :] << 32 | target[:, :, None]
+            yield group, source[:, None, :] << 32 | target[:, :, None]

@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 import safetensors.numpy
+from numpy.polynomial.polynomial import polyadd
 from numpy.typing import NDArray
 
 from nmt_core.config import MOST_CANDIDATES
 from nmt_core.data.encoded import EncodedPairs
 from nmt_core.data.tokenizer import EOS, PAD
-from nmt_core.lexicon.alignment import NOTHING, align
+from nmt_core.lexicon.alignment import NOTHING, Table, align
 from nmt_core.search.decoder import VOCABULARY_BLOCK
 
 _PAIRS_AT_ONCE = 100_000
@@ -30,18 +31,31 @@ class Lexicon:
 
     @classmethod
     def learn(cls, pairs: EncodedPairs, vocabulary_size: int) -> Self:
-        best, ranks = align(pairs).best(MOST_CANDIDATES)
-        candidates = np.zeros((vocabulary_size, MOST_CANDIDATES), np.int32)
-        probabilities = np.zeros_like(candidates, np.float16)
-        candidates[best.sources, ranks], probabilities[best.sources, ranks] = best.targets, best.probabilities
-        candidates[NOTHING], probabilities[NOTHING] = PAD, 0  # or padding would add to a shortlist
-
         counts, start = np.zeros((2, vocabulary_size), np.int64), 0
         for lengths in np.array_split(pairs.lengths, 1 + len(pairs) // _PAIRS_AT_ONCE):
             sides = np.tile([0, 1], len(lengths)).repeat(lengths.ravel())
             tokens = pairs.tokens[start : (start := start + len(sides))]
             counts += np.bincount(sides * vocabulary_size + tokens, minlength=counts.size).reshape(2, -1)
-        return cls(candidates, probabilities, counts, np.bincount(pairs.lengths[:, 0]))
+        return cls._of(align(pairs), counts, np.bincount(pairs.lengths[:, 0]))
+
+    @classmethod
+    def _of(cls, table: Table, counts: NDArray[np.int64], lengths: NDArray[np.int64]) -> Self:
+        best, ranks = table.best(MOST_CANDIDATES)
+        candidates = np.zeros((counts.shape[1], MOST_CANDIDATES), np.int32)
+        probabilities = np.zeros_like(candidates, np.float16)
+        candidates[best.sources, ranks], probabilities[best.sources, ranks] = best.targets, best.probabilities
+        candidates[NOTHING], probabilities[NOTHING] = PAD, 0  # or padding would add to a shortlist
+        return cls(candidates, probabilities, counts, lengths)
+
+    def merged(self, other: Self) -> Self:
+        """What both know. Each has a say in a token's translations by the root of how often it saw the token."""
+        both, says = (self, other), np.sqrt([self.counts[0], other.counts[0]])
+        shares = np.array([one.probabilities for one in both]) * (says / says.sum(0).clip(min=1))[:, :, None]
+        links = np.array([np.arange(len(one.candidates))[:, None] << 32 | one.candidates for one in both])
+        keys, places = np.unique(links, return_inverse=True)
+        table = Table(keys >> 32, keys & 0xFFFFFFFF, np.bincount(places.ravel(), shares.ravel()).astype(np.float32))
+        lengths = polyadd(self.lengths, other.lengths).astype(np.int64)
+        return self._of(table, self.counts + other.counts, lengths)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:

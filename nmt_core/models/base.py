@@ -4,13 +4,13 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import ClassVar, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nmt_core.config import ModelConfig
+from nmt_core.config import NeuralConfig
 from nmt_core.data.batches import Batch
 from nmt_core.models.dropout import Dropout
 from nmt_core.search.decoder import VOCABULARY_BLOCK, OutputLayer, Restriction, StepDecoder
@@ -28,21 +28,36 @@ class Block(nn.Module):
         return {}
 
 
-class Model(StepDecoder):
-    """Trains through `forward` and decodes through `step`. The two must agree."""
+class Shape(NamedTuple):
+    """What the data decides about a model."""
 
-    packs_sentences: ClassVar[bool]
-    """Whether a row of a batch may hold several sentences."""
+    vocabulary_size: int
+    vector_size: int = 0
 
-    def __init__(self, config: ModelConfig, vocabulary_size: int) -> None:
+
+class Model(nn.Module):
+    """All that the trainer knows of an architecture."""
+
+    def __init__(self, config: NeuralConfig, shape: Shape, packs_sentences: bool) -> None:
         super().__init__()
-        self.config, self.width, self.vocabulary_size = config, config.width, vocabulary_size
-        rows = math.ceil(vocabulary_size / VOCABULARY_BLOCK) * VOCABULARY_BLOCK
+        self.config, self.shape, self.width, self.vocabulary_size = config, shape, config.width, shape.vocabulary_size
+        self.packs_sentences = packs_sentences and not shape.vector_size
+        """Whether a row of a batch may hold several sentences."""
+        rows = math.ceil(shape.vocabulary_size / VOCABULARY_BLOCK) * VOCABULARY_BLOCK
         self.embedding = nn.Parameter(torch.empty(rows, config.width))
+        self.context = nn.Linear(shape.vector_size, config.width, bias=False) if shape.vector_size else None
 
     @property
     def blueprint(self) -> Hashable:
-        return self.config, self.vocabulary_size
+        return self.config, self.shape
+
+    def pose(self, batch: Batch, generator: torch.Generator) -> Batch:
+        """The batch as a task: what the decoder is shown, and which tokens it is asked for."""
+        return batch
+
+    def features_and_penalty(self, batch: Batch, dropout: Dropout) -> tuple[Tensor, Tensor | None]:
+        """`forward`, and any loss besides that of the tokens, summed over the batch."""
+        return self(batch, dropout), None
 
     @abstractmethod
     def forward(self, batch: Batch, dropout: Dropout) -> Tensor:
@@ -54,6 +69,13 @@ class Model(StepDecoder):
 
     def embed(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.embedding) * math.sqrt(self.width)
+
+    def embed_source(self, tokens: Tensor, vectors: Tensor | None) -> Tensor:
+        """Each sentence's vector [B, E] is added to all its tokens. One of zeros, like none, adds nothing."""
+        if self.context is None or vectors is None:
+            return self.embed(tokens)
+        scaled = F.rms_norm(vectors.float(), vectors.shape[1:], eps=1e-12).to(self.embedding.dtype)
+        return self.embed(tokens) + self.context(scaled).unsqueeze(1)
 
     def projection(self, tokens: Tensor | None) -> Callable[[Tensor], Tensor]:
         """From features to the logits of these tokens, or of all."""
@@ -80,6 +102,10 @@ class Model(StepDecoder):
                 module.weight.normal_(std=1 / math.sqrt(3 * module.in_features), generator=generator)
                 if module.bias is not None:
                     module.bias.zero_()
+
+
+class StepwiseModel(Model, StepDecoder):
+    """Trains through `forward` and decodes through `step`. The two must agree."""
 
 
 def thinned(layers: Sequence[Layer], share: float) -> list[Layer]:

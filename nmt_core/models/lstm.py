@@ -11,7 +11,7 @@ from nmt_core.config import LstmConfig
 from nmt_core.data.batches import Batch
 from nmt_core.data.tokenizer import PAD
 from nmt_core.models.attention import SOURCE_ATTENTIONS, attention_bias
-from nmt_core.models.base import Block, Model, thinned
+from nmt_core.models.base import Block, Shape, StepwiseModel, thinned
 from nmt_core.models.dropout import Dropout, Masks, add_masked, masked
 from nmt_core.search.decoder import Memory, SearchShape, State
 
@@ -24,6 +24,38 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     return output * cell.tanh(), cell
 
 
+class Integration(nn.Module):
+    """Multiplicative integration (Wu et al., 2016): gates = a * Wx * Uh + b * Uh + c * Wx, for learned vectors."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.both, self.state, self.input = (nn.Parameter(torch.full(shape, start)) for start in (0.5, 1.0, 1.0))
+
+    def forward(self, inputs: Tensor, recurrent: Tensor) -> Tensor:
+        return torch.addcmul(self.input * inputs, torch.addcmul(self.state, self.both, inputs), recurrent)
+
+
+class _SummedGates(nn.Module):
+    def __init__(self, width: int, has_bias: bool) -> None:
+        super().__init__()
+        self.joint = nn.Linear(2 * width, 4 * width, has_bias)
+
+    def forward(self, below: Tensor, hidden: Tensor, token_gates: Tensor | None) -> Tensor:
+        gates = self.joint(torch.cat([below, hidden], dim=-1))
+        return gates if token_gates is None else gates + token_gates
+
+
+class _IntegratedGates(nn.Module):
+    def __init__(self, width: int, has_bias: bool) -> None:
+        super().__init__()
+        self.inputs, self.recurrent = nn.Linear(width, 4 * width, has_bias), nn.Linear(width, 4 * width, bias=False)
+        self.integration = Integration(4 * width)
+
+    def forward(self, below: Tensor, hidden: Tensor, token_gates: Tensor | None) -> Tensor:
+        inputs = self.inputs(below) if token_gates is None else self.inputs(below) + token_gates
+        return self.integration(inputs, self.recurrent(hidden))
+
+
 class _Recurrent(nn.Linear):
     """Only its weight is used, stacked with the other direction's. Quantisation leaves such a subclass alone."""
 
@@ -31,8 +63,10 @@ class _Recurrent(nn.Linear):
 class BidirectionalLayer(Block):
     compiles = False  # its loop would be unrolled
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, config: LstmConfig) -> None:
         super().__init__()
+        width = config.width
+        self.integration = Integration(2, 1, 2 * width) if config.cell == "multiplicative" else None
         self.inputs = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(2))
         self.recurrent = nn.ModuleList(_Recurrent(width // 2, 2 * width, bias=False) for _ in range(2))
 
@@ -46,9 +80,10 @@ class BidirectionalLayer(Block):
         inputs = torch.stack([self.inputs[0](states), self.inputs[1](reverse(states))], dim=1)
         recurrent = torch.stack([linear.get_parameter("weight").T for linear in self.recurrent])
         hidden = cell = states.new_zeros(2, states.shape[1], states.shape[2] // 2)
-        outputs = []
+        outputs, integrate = [], self.integration
         for gates in inputs:
-            hidden, cell = lstm_cell(torch.baddbmm(gates, hidden, recurrent), cell)
+            mixed = integrate(gates, hidden @ recurrent) if integrate else torch.baddbmm(gates, hidden, recurrent)
+            hidden, cell = lstm_cell(mixed, cell)
             outputs.append(hidden)
         forwards, backwards = torch.stack(outputs, dim=1)
         return torch.cat([forwards, reverse(backwards)], dim=-1)
@@ -61,10 +96,8 @@ class DecoderStep(Block):
 
     def __init__(self, config: LstmConfig) -> None:
         super().__init__()
-        width = config.width
-        self.layers = nn.ModuleList(
-            nn.Linear(2 * width, 4 * width, bias=depth > 0) for depth in range(config.decoder_layers)
-        )
+        width, gates = config.width, _IntegratedGates if config.cell == "multiplicative" else _SummedGates
+        self.layers = nn.ModuleList(gates(width, has_bias=depth > 0) for depth in range(config.decoder_layers))
         self.attention = SOURCE_ATTENTIONS[config.attention](width, config.heads)
         self.combine = nn.Linear(2 * width, width, bias=False)
 
@@ -74,21 +107,19 @@ class DecoderStep(Block):
         below, advanced = state[0], []
         for depth, layer in enumerate(self.layers):
             hidden, cell = state[1 + 2 * depth : 3 + 2 * depth]
-            gates = layer(torch.cat([masked(below, masks[depth]) if depth else below, hidden], dim=-1))
-            hidden, cell = lstm_cell(gates if depth else gates + token_gates, cell)
+            gates = layer(masked(below, masks[depth]), hidden, None) if depth else layer(below, hidden, token_gates)
+            hidden, cell = lstm_cell(gates, cell)
             below = add_masked(below, hidden, kept[depth]) if depth else hidden
             advanced += [hidden, cell]
         context, weights = self.attention(below, *source)
         return [masked(self.combine(torch.cat([context, below], dim=-1)).tanh(), masks[0]), *advanced], weights
 
 
-class Lstm(Model):
-    packs_sentences = False
-
-    def __init__(self, config: LstmConfig, vocabulary_size: int) -> None:
-        super().__init__(config, vocabulary_size)
+class Lstm(StepwiseModel):
+    def __init__(self, config: LstmConfig, shape: Shape) -> None:
+        super().__init__(config, shape, packs_sentences=False)
         width, self._depth = config.width, config.decoder_layers
-        self.encoder = nn.ModuleList(BidirectionalLayer(width) for _ in range(config.encoder_layers))
+        self.encoder = nn.ModuleList(BidirectionalLayer(config) for _ in range(config.encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
         self.bridge = nn.Linear(width, width)
         self.token_gates = nn.Linear(width, 4 * width)
@@ -100,13 +131,13 @@ class Lstm(Model):
         self.decoder.layers = nn.ModuleList(thinned(list(self.decoder.layers), decoder))
         self._depth = len(self.decoder.layers)
 
-    def _encode(self, source: Tensor, dropout: Dropout) -> Memory:
+    def _encode(self, source: Tensor, vectors: Tensor | None, dropout: Dropout) -> Memory:
         present = source != PAD
         lengths = present.sum(1)
         rows, times = (torch.arange(size, device=source.device) for size in source.shape)
         times = times.unsqueeze(1)
         mirror = (torch.where(times < lengths, lengths - 1 - times, times) * len(rows) + rows).flatten()
-        states = self.embed(source.T)
+        states = self.embed_source(source, vectors).transpose(0, 1).contiguous()
         for depth, layer in enumerate(self.encoder):
             states = add_masked(states, layer(dropout(states), mirror), dropout.gate(depth))
         encoded = dropout(self.encoder_norm(states.transpose(0, 1)))
@@ -114,15 +145,15 @@ class Lstm(Model):
         bias = attention_bias(present.unsqueeze(1), encoded.dtype)
         return Memory([self.bridge(mean).tanh(), *self.decoder.attention.project(encoded), bias])
 
-    def encode(self, source: Tensor) -> Memory:
-        return self._encode(source, Dropout())
+    def encode(self, source: Tensor, vectors: Tensor | None = None) -> Memory:
+        return self._encode(source, vectors, Dropout())
 
     def _first_state(self, memory: Memory, beam: int) -> list[Tensor]:
         summary = memory.tensors[0].expand(-1, beam, -1)
         return [torch.zeros_like(summary), *[summary] * (2 * self._depth)]
 
     def forward(self, batch: Batch, dropout: Dropout) -> Tensor:
-        memory = self._encode(batch.source.tokens, dropout)
+        memory = self._encode(batch.source.tokens, batch.vectors, dropout)
         state, outputs = self._first_state(memory, beam=1), []
         kept = [dropout.gate(depth) for depth in range(self._depth)]
         for gates in self.token_gates(dropout(self.embed(batch.decoder_inputs().T))).unsqueeze(2):

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from nmt_core.models.base import Block, Model
+from nmt_core.models.base import Block, Model, StepwiseModel
 from nmt_core.runtime import kernels
 
 
@@ -108,9 +108,11 @@ def quantise(model: Model) -> None:
     """The model can then only decode."""
     _swapped(model, {})
     vars(model)["projection"] = Int8Linear.of(model.embedding, None).outputs
+    if not isinstance(model, StepwiseModel):
+        return
     encode = model.encode
 
     def stored_by_token(tensor: Tensor) -> Tensor:
         return tensor.transpose(1, 2).contiguous().transpose(1, 2) if tensor.dim() == 4 else tensor
 
-    vars(model)["encode"] = lambda source: encode(source).map(stored_by_token)
+    vars(model)["encode"] = lambda *inputs: encode(*inputs).map(stored_by_token)

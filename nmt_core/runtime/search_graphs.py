@@ -116,6 +116,7 @@ class Resident:
         return request._replace(
             source=source,
             limits=request.limits[rows],
+            vectors=None if request.vectors is None else request.vectors[rows],
             longest=max(request.longest, self._config.length_limit(source.shape[1], request.length_ratio)),
             shortlists=None if request.shortlists is None else widened(request.shortlists, _SHORTLIST_STEP),
         )

@@ -36,6 +36,8 @@ class Request(NamedTuple):
     """[B, C] the tokens that each may use: the special ones first, and PAD to fill."""
     length_ratio: float = 1
     allows_unknown: bool = False
+    vectors: Tensor | None = None
+    """[B, E] of context."""
 
 
 @dataclass
@@ -60,7 +62,7 @@ class Search(ABC):
         source, (sentences, width, steps) = request.source, shape
         self.decoder, self.config, self.scorer, self.effort = decoder, config, Scorer(config), Effort()
         self.width, self.most_steps, self.allows_unknown = width, steps, request.allows_unknown
-        self.memory = decoder.encode(source)
+        self.memory = decoder.encode(source, request.vectors)
         padding = (source == PAD).unsqueeze(1)
         coverage = [padding.expand(-1, width, -1).float().contiguous()] if config.coverage_penalty else []
         self.state = State(carried=coverage, parts=[decoder.new_state(self.memory, shape)])

@@ -80,8 +80,8 @@ class StepDecoder(nn.Module):
         """Equal for two decoders that differ only in their weights."""
 
     @abstractmethod
-    def encode(self, source: Tensor) -> Memory:
-        """Read [B, S] token ids, padded on the right."""
+    def encode(self, source: Tensor, vectors: Tensor | None = None) -> Memory:
+        """Read [B, S] token ids, padded on the right, and any vectors [B, E] of context."""
 
     @abstractmethod
     def new_state(self, memory: Memory, shape: SearchShape) -> State: ...

@@ -1,6 +1,7 @@
 """Several decoders as one."""
 
 from collections.abc import Hashable, Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +22,8 @@ class Ensemble(StepDecoder):
     def blueprint(self) -> Hashable:
         return tuple(member.blueprint for member in self.members)
 
-    def encode(self, source: Tensor) -> Memory:
-        return Memory(parts=[member.encode(source) for member in self.members])
+    def encode(self, source: Tensor, vectors: Tensor | None = None) -> Memory:
+        return Memory(parts=[member.encode(source, vectors) for member in self.members])
 
     def new_state(self, memory: Memory, shape: SearchShape) -> State:
         members = zip(self.members, memory.parts, strict=True)
@@ -37,14 +38,24 @@ class Ensemble(StepDecoder):
         return torch.cat(features, dim=-1), torch.stack([heads.mean(1) for heads in attention], dim=1)
 
     def output_layer(self, tokens: Tensor | None = None) -> OutputLayer:
-        layers = [member.output_layer(tokens) for member in self.members]
-        widths = [member.width for member in self.members]
+        return averaged_output(self.members, tokens)
 
-        def log_probs(features: Tensor, restrict: Restriction | None) -> Tensor:
-            parts = zip(layers, features.split_with_sizes(widths, -1), strict=True)
-            total, *others = (layer(part, restrict).exp_() for layer, part in parts)
-            for other in others:
-                total += other
-            return total.div_(len(layers)).clamp_(min=1e-37).log_()  # so that ending stays possible
 
-        return log_probs
+class Predictor(Protocol):
+    width: int
+
+    def output_layer(self, tokens: Tensor | None = None) -> OutputLayer: ...
+
+
+def averaged_output(members: Sequence[Predictor], tokens: Tensor | None) -> OutputLayer:
+    """It takes the members' features side by side."""
+    layers, widths = [member.output_layer(tokens) for member in members], [member.width for member in members]
+
+    def log_probs(features: Tensor, restrict: Restriction | None) -> Tensor:
+        parts = zip(layers, features.split_with_sizes(widths, -1), strict=True)
+        total, *others = (layer(part, restrict).exp_() for layer, part in parts)
+        for other in others:
+            total += other
+        return total.div_(len(layers)).clamp_(min=1e-37).log_()  # so that ending stays possible
+
+    return log_probs if len(layers) > 1 else layers[0]

@@ -39,7 +39,7 @@ class Habits:
             if sum(count for piece, count in seen.items() if piece[-1] == mark) < _RARE * sentences
         }
         self._lookalikes = {ord(mark): plain for mark, plain in _LOOKALIKES.items() if seen.get(mark, 0) < 20}
-        usual = np.searchsorted(lexicon.lengths.cumsum(), _LONGER_THAN * sentences)
+        usual = np.searchsorted(lexicon.lengths.cumsum(), _LONGER_THAN * lexicon.lengths.sum())
         self.most_tokens = int(np.clip(1.25 * usual, _SHORTEST_LIMIT, MAX_TOKENS - 1))
 
         chances = lexicon.probabilities[:, :3].astype(float) @ [1, -1, -1]  # a strong second makes a compound

@@ -9,48 +9,60 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from nmt_core.bundle import Bundle, Manifest, Member
+from nmt_core.bundle import Bundle
 from nmt_core.config import RunConfig
-from nmt_core.data.batches import Batches
+from nmt_core.data.batches import Tensors
 from nmt_core.data.prepared import Prepared
-from nmt_core.errors import DivergedError
-from nmt_core.files import value_digest
+from nmt_core.errors import DivergedError, InputError
+from nmt_core.loading import load_member
 from nmt_core.models import build_model
 from nmt_core.runtime.devices import describe, open_device
 from nmt_core.sizing import Sizing
 from nmt_core.training.checkpoint import load_checkpoint, save_checkpoint
+from nmt_core.training.course import Course
 from nmt_core.training.progress import Callback, Progress, Validation
+from nmt_core.training.run import Run
 from nmt_core.training.update import Learner
 from nmt_core.training.validation import Validator
-from nmt_core.vocabulary import encode
 
 _CHECKPOINT_SECONDS = 120
 _UPDATES_BETWEEN_READS = {"cpu": 1, "cuda": 16}  # a read waits for the GPU
 
 
-class Trainer:
-    """Trains one model, from its checkpoint if that file exists."""
+class Trainer(Run):
+    """Trains one neural model, from its checkpoint if that file exists, or else from a parent's first member."""
 
-    def __init__(self, prepared: Prepared, config: RunConfig, checkpoint: Path, device: str | None = None):
-        self.prepared, self.config, self._checkpoint = prepared, config, checkpoint
-        self._run = value_digest(prepared.summary.digest, config.flat())
-        self.device, train = open_device(device), config.train
-        self.vocabulary, self.pairs = encode(prepared, config.tokenizer)
-        model = build_model(config.model, len(self.vocabulary.tokenizer))
-        model.initialise(torch.Generator().manual_seed(train.seed))
-        self.batches = Batches(self.pairs, train.batch_tokens, model.packs_sentences, train.seed)
+    def __init__(
+        self,
+        prepared: Prepared,
+        config: RunConfig,
+        checkpoint: Path,
+        device: str | None = None,
+        parent: Bundle | None = None,
+    ) -> None:
+        super().__init__(prepared, config, parent)
+        self._checkpoint, self.device, train = checkpoint, open_device(device), config.train
+        course, summary = Course.of(prepared, config, parent), prepared.summary
+        self.vocabulary, self._pairs = course.vocabulary, course.pairs
+        if parent:
+            model = load_member(parent, parent.manifest.members[0], len(self.vocabulary.tokenizer)).requires_grad_()
+        else:
+            model = build_model(
+                config.model, len(self.vocabulary.tokenizer), summary.vector_size * config.context.vectors
+            )
+            model.initialise(torch.Generator().manual_seed(train.seed))
+        if model.shape.vector_size not in (0, summary.vector_size):
+            raise InputError(f"the parent takes vectors of {model.shape.vector_size} numbers. Set data.vectors.train.")
+        self.batches = course.batches(model.packs_sentences)
         self._max_updates = train.max_updates or math.ceil(train.max_epochs * self.batches.per_epoch / train.accumulate)
-        seconds = Sizing(prepared.summary.characters, describe(self.device)).expected_seconds(config)
+        seconds = Sizing.of(summary, describe(self.device)).expected_seconds(config)
         self.learner = Learner(model, train, self.device, self.batches.mean_tokens, seconds)
-        dev = prepared.rows("dev")
-        self._validator = Validator(self.learner.averaged, self.vocabulary, prepared.summary.direction, dev, config)
+        self._validator = Validator(self.learner.averaged, self.vocabulary, prepared.dev_sets(), config)
         self._best = self.learner.average.clone()
-        self.progress = Progress()
         if checkpoint.exists():
             self._restore()
 
     def run(self, callback: Callback = lambda progress: True) -> bool:
-        """Train to the end and return True, or return False when the callback stops the run."""
         progress, train = self.progress, self.config.train
         batches = self.batches.stream(progress.updates * train.accumulate)
         started = time.perf_counter() - progress.seconds
@@ -58,8 +70,8 @@ class Trainer:
         while progress.fraction < 1 and not self._has_stalled():
             began = time.perf_counter()
             for _ in range(train.accumulate - 1):
-                self._learn(*next(batches), None)
-            self._learn(*next(batches), torch.tensor([self._learning_rate(), self._averaging_rate()]))
+                self._learn(next(batches), None)
+            self._learn(next(batches), torch.tensor([self._learning_rate(), self._averaging_rate()]))
             progress.updates += 1
             progress.fraction = min(
                 1, max(progress.updates / self._max_updates, progress.seconds / (train.max_seconds or math.inf))
@@ -83,29 +95,20 @@ class Trainer:
 
     def write_bundle(self, folder: Path) -> Bundle:
         """Write the weights that validated best."""
-        summary, progress = self.prepared.summary, self.progress
         weights = {name: view.cpu().clone() for name, view in self.learner.layout.views(self._best).items()}
-        provenance = {
-            "data_digest": summary.digest,
-            "training_pairs": len(self.pairs),
-            "dropped_over_token_limit": summary.pairs["train"] - len(self.pairs),
-            "vocabulary_size": len(self.vocabulary.tokenizer),
-            "parameters": len(self._best),
-            "updates": progress.updates,
-        }
-        member = Member(key=self._run, config=self.config, provenance=provenance)
-        manifest = Manifest(directions=[str(summary.direction)], members=[member], decode=self.config.decode)
-        files = {**self.vocabulary.files(), member.weights: safetensors.torch.save(weights)}
-        return Bundle.write(folder, manifest, files)
+        facts = {"parameters": len(self._best), "updates": self.progress.updates}
+        return self._write(
+            folder, safetensors.torch.save(weights), self._pairs, self.learner.model.shape.vector_size, **facts
+        )
 
-    def _learn(self, source: Tensor, target: Tensor, rates: Tensor | None) -> None:
-        train, lexicon = self.config.train, self.vocabulary.lexicon
+    def _learn(self, batch: Tensors, rates: Tensor | None) -> None:
+        (source, target, *vectors), train, lexicon = batch, self.config.train, self.vocabulary.lexicon
+        shortlist: list[Tensor | None] = [None, None]
         if train.shortlist and train.shortlist < len(lexicon.candidates):
             random = np.random.default_rng([train.seed, self.progress.updates])
-            shortlist = lexicon.batch_vocabulary(source[0].numpy(), target[0].numpy(), train.shortlist, random)
-            self.learner.update(source, target, rates, *map(torch.from_numpy, shortlist))
-        else:
-            self.learner.update(source, target, rates)
+            drawn = lexicon.batch_vocabulary(source[0].numpy(), target[0].numpy(), train.shortlist, random)
+            shortlist = [*map(torch.from_numpy, drawn)]
+        self.learner.update(source, target, rates, *shortlist, *vectors)
 
     def _learning_rate(self) -> float:
         train, progress = self.config.train, self.progress
@@ -155,10 +158,10 @@ class Trainer:
 
     def _save(self) -> None:
         tensors = {**self._tensors(), f"random_{self.device.type}": self.learner.generator.get_state()}
-        save_checkpoint(self._checkpoint, self._run, tensors, self.progress.model_dump_json())
+        save_checkpoint(self._checkpoint, self._key, tensors, self.progress.model_dump_json())
 
     def _restore(self) -> None:
-        saved, progress = load_checkpoint(self._checkpoint, self._run)
+        saved, progress = load_checkpoint(self._checkpoint, self._key)
         for name, tensor in self._tensors().items():
             tensor.copy_(saved[name])
         if (random_state := saved.get(f"random_{self.device.type}")) is not None:

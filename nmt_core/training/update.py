@@ -63,29 +63,35 @@ class Learner:
             "totals": self.totals,
         }
 
-    def plain_update(self, source: Tensor, target: Tensor, rates: Tensor | None = None, *shortlist: Tensor) -> None:
+    def plain_update(
+        self,
+        source: Tensor,
+        target: Tensor,
+        rates: Tensor | None = None,
+        shortlist: Tensor | None = None,
+        bias: Tensor | None = None,
+        vectors: Tensor | None = None,
+    ) -> None:
         """Add a batch's gradient to those before it and, given `rates`, apply them all.
 
         `rates` is the learning rate, and the share by which the average moves to the new weights. The softmax
-        runs over the whole vocabulary, unless `shortlist` is the two parts of `Lexicon.batch_vocabulary`.
+        runs over the whole vocabulary, unless `shortlist` and `bias` come from `Lexicon.batch_vocabulary`.
         """
         self._working.copy_(self.optimizer.weights)
-        self._differentiate(source, target, *shortlist)
+        self._differentiate(Batch.of(source, target, vectors), shortlist, bias)
         if rates is not None:
             # Dividing by the mean, not by this batch's count, gives every token the same weight.
             self.optimizer.step(self.gradient.div_(self._mean_tokens * self.config.accumulate), rates[0])
             self.gradient.zero_()
             self.average.lerp_(self.optimizer.weights, rates[1])
 
-    def _differentiate(
-        self, source: Tensor, target: Tensor, shortlist: Tensor | None = None, bias: Tensor | None = None
-    ) -> None:
-        config, model, targets = self.config, self.model, target[0].flatten()
-        passes = 2 if config.rdrop else 1
-        batch = Batch.of(source.repeat(1, passes, 1), target.repeat(1, passes, 1))
-        largest = max(side.tokens.numel() for side in batch) * model.width
+    def _differentiate(self, batch: Batch, shortlist: Tensor | None, bias: Tensor | None) -> None:
+        config, model, batch = self.config, self.model, self.model.pose(batch, self.generator)
+        targets, (passes, batch) = batch.target.tokens.flatten(), (2, batch.twice()) if config.rdrop else (1, batch)
+        largest = max(batch.source.tokens.numel(), batch.target.tokens.numel()) * model.width
         embedding = model.embedding.detach()
-        features = model(batch, Dropout.draw(config.dropout, largest, embedding, self.generator, config.layerdrop))
+        dropout = Dropout.draw(config.dropout, largest, embedding, self.generator, config.layerdrop)
+        features, penalty = model.features_and_penalty(batch, dropout)
         if shortlist is not None and bias is not None:
             bias = bias.to(embedding.dtype)
             embedding, targets = embedding.index_select(0, shortlist), torch.searchsorted(shortlist, targets)
@@ -93,7 +99,10 @@ class Learner:
             features.view(passes, len(targets), -1), embedding, targets, config.label_smoothing, config.rdrop, bias
         )
         names, parameters = zip(*model.named_parameters(), strict=True)
-        found = torch.autograd.grad(features, parameters, output.features.view_as(features))
+        ends, slopes = [features], [output.features.view_as(features)]
+        if penalty is not None:
+            ends, slopes = [*ends, penalty], [*slopes, torch.full_like(penalty, 1 / passes)]
+        found = torch.autograd.grad(ends, parameters, slopes)
         gradients = dict(zip(names, found, strict=True))
         if shortlist is None:
             gradients["embedding"] += output.embedding

@@ -9,10 +9,12 @@ from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
 from nmt_core.schema import Settings
 from nmt_core.translator import Translator
+from tasks.catalogue import Catalogue
 from tasks.commands import translator_for
-from tasks.registry import Registry
+from tasks.config import Alias
 
 _FRESH_SECONDS = 0.25
+_MOST_DIRECTIONS = 200
 
 _log = logging.getLogger(__name__)
 
@@ -21,12 +23,16 @@ _log = logging.getLogger(__name__)
 class Serving:
     translator: Translator
     version: int
+    weights: str
+    """The directions of one multilingual model have the same, and count as one model."""
     checked_at: float
 
 
 class Champions:
-    def __init__(self, registry: Registry, most: int, settings: Settings) -> None:
-        self._registry, self._most, self._settings = registry, most, settings
+    def __init__(self, catalogue: Catalogue, most: int, settings: Settings, alias: Alias) -> None:
+        """A direction with no model under the `alias` is served by its champion."""
+        self._catalogue, self._most, self._settings = catalogue, most, settings
+        self._aliases = list[Alias](dict.fromkeys((alias, "champion")))
         self.loaded: OrderedDict[Direction, Serving] = OrderedDict()
         """The least recently used first."""
         self._directions: list[Direction] = []
@@ -34,7 +40,8 @@ class Champions:
 
     def directions(self, fresh: bool = True) -> list[Direction]:
         if fresh and time.monotonic() - self._listed_at > _FRESH_SECONDS:
-            self._directions, self._listed_at = self._registry.served(), time.monotonic()
+            served = {direction for alias in self._aliases for direction in self._catalogue.served(alias)}
+            self._directions, self._listed_at = sorted(served), time.monotonic()
         return self._directions
 
     def serving(self, direction: Direction) -> Serving:
@@ -52,14 +59,18 @@ class Champions:
                 raise InputError(f"{direction} has no champion.")
             current.checked_at, self.loaded[direction] = time.monotonic(), current
         self.loaded.move_to_end(direction)
-        while len(self.loaded) > self._most:
+        while (
+            len({one.weights for one in self.loaded.values()}) > self._most
+            or len(self.loaded) > _MOST_DIRECTIONS + self._most
+        ):
             self.loaded.popitem(last=False)
         return current
 
     def _refreshed(self, direction: Direction, current: Serving | None) -> Serving | None:
-        champion = self._registry.champion(direction)
+        champion = next(filter(None, (self._catalogue.champion(direction, alias) for alias in self._aliases)), None)
         if champion is None:
             return None
         if current and current.version == champion.version:
             return current
-        return Serving(translator_for(self._registry.bundle(champion), self._settings), champion.version, 0)
+        bundle = self._catalogue.bundle(champion.uri)
+        return Serving(translator_for(bundle, self._settings), champion.version, bundle.weights_digest, 0)

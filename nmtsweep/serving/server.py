@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 from contextlib import suppress
-from ipaddress import ip_address
 
 import uvicorn
 
@@ -14,17 +13,18 @@ from nmt_core.data.terms import read_terms
 from nmt_core.errors import InputError
 from nmt_core.schema import Settings
 from nmt_core.text.glossary import Terms
-from nmtsweep.ports import address, listen
+from nmtsweep.ports import address, is_loopback, listen
 from nmtsweep.serving.champions import Champions
 from nmtsweep.serving.protocol import Endpoint
-from tasks.commands import open_registry
+from tasks.commands import open_catalogue
+from tasks.config import Alias
 
 API_KEY = "NMTSWEEP_API_KEY"
 
 
-def serve(host: str, port: int, most_models: int, terms: str | None, settings: Settings) -> None:
+def serve(host: str, port: int, most_models: int, terms: str | None, settings: Settings, alias: Alias) -> None:
     api_key = os.environ.get(API_KEY, "")
-    if not (api_key or _is_loopback(host)):
+    if not (api_key or is_loopback(host)):
         raise InputError(f"--host {host} can be reached from other machines, so it needs an API key. Set {API_KEY}.")
     if most_models < 1:
         raise InputError("--max-models must be 1 or more.")
@@ -36,7 +36,7 @@ def serve(host: str, port: int, most_models: int, terms: str | None, settings: S
         return read_terms(terms, direction) if terms else {}
 
     with listen(port, "--port", host) as listener:
-        champions = Champions(open_registry(), most_models, settings)
+        champions = Champions(open_catalogue(), most_models, settings, alias)
         app, served = Endpoint(champions, host, api_key, terms_for).app(), champions.directions()
         gc.freeze()  # or every collection would walk all of torch and MLflow
         print(f"Serving {len(served)} directions at {address(listener)}. Ctrl-C stops it.", file=sys.stderr, flush=True)
@@ -44,9 +44,3 @@ def serve(host: str, port: int, most_models: int, terms: str | None, settings: S
         config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=10)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"

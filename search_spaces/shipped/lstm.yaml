@@ -1,7 +1,8 @@
-# LSTMs only, with their depth, kind of vocabulary, batch size and optimiser as well.
+# LSTMs only, with their cell, depth, kind of vocabulary, batch size and optimiser as well.
 model.architecture: lstm
 tokenizer.kind: [subword, word]
 model.attention: [dot, bilinear, additive, multihead]
+model.cell: [standard, multiplicative]
 model.width: {times: [0.75, 1, 1.5, 2]}
 model.encoder_layers: {low: 1, high: 3}
 model.decoder_layers: {low: 1, high: 2}

@@ -6,26 +6,23 @@ from itertools import product
 import pytest
 import torch
 
-from nmt_core.config import DecodeConfig, RunConfig
+from nmt_core.config import DecodeConfig
 from nmt_core.data.batches import Batch, Batches, Rows
 from nmt_core.data.tokenizer import BOS, EOS, PAD
-from nmt_core.models import build_model
 from nmt_core.models.dropout import Dropout
 from nmt_core.search.base import Effort
 from nmt_core.search.decoder import SearchShape
 from nmt_core.search.ensemble import Ensemble
 from nmt_core.search.strategies import search
-from nmt_core.training.update import Learner
 from tests.helpers import (
-    SMALL,
     VARIANTS,
     best_tokens,
     encoded,
+    learn_to_reverse,
     padded,
     random_model,
     random_sentences,
     request_for,
-    variant_settings,
 )
 
 each_variant = pytest.mark.parametrize("variant", VARIANTS)
@@ -33,7 +30,7 @@ each_decoder = pytest.mark.parametrize("variant", [*VARIANTS, "ensemble"])
 
 
 def members_of(variant, vocabulary=20):
-    variants = ["transformer multihead", "lstm additive", "transformer ssru"] if variant == "ensemble" else [variant]
+    variants = ["transformer multihead", "lstm additive", "convolutional dot"] if variant == "ensemble" else [variant]
     return [random_model(one, vocabulary, seed) for seed, one in enumerate(variants)]
 
 
@@ -202,14 +199,5 @@ def test_batch_mates_change_no_translation(variant, settings):
 
 @each_variant
 def test_it_learns_to_reverse_a_sentence(variant):
-    sources = random_sentences(3000, vocabulary=14, longest=7)
-    targets = [[*source[-2::-1], EOS] for source in sources]
-    config, updates = RunConfig.parse(SMALL | variant_settings(variant) | {"train.dropout": 0}), 250
-    model = build_model(config.model, 14)
-    model.initialise(torch.Generator().manual_seed(0))
-    batches = Batches(encoded(sources[50:], targets[50:]), 384, model.packs_sentences)
-    learner = Learner(model, config.train, torch.device("cpu"), batches.mean_tokens)
-    for update, batch in zip(range(updates), batches.stream(), strict=False):
-        learner.update(*batch, torch.tensor([0.02 * (1 - update / updates), 1.0]))
-    found = best_tokens(learner.averaged, sources[:50])
-    assert sum([*one, EOS] == target for one, target in zip(found, targets, strict=False)) >= 45
+    model, sources, targets = learn_to_reverse(variant)
+    assert sum([*one, EOS] == target for one, target in zip(best_tokens(model, sources), targets, strict=True)) >= 45

@@ -21,7 +21,7 @@ from nmt_core.training import loss
 from nmt_core.training.optimizer import Optimizer, WeightLayout, orthogonalise
 from nmt_core.training.trainer import Trainer
 from nmt_core.training.update import Learner
-from tests.helpers import SMALL, VARIANTS, encoded, needs_gpu, random_model, random_sentences, variant_settings
+from tests.helpers import NEURAL_VARIANTS, SMALL, encoded, needs_gpu, random_model, random_sentences, variant_settings
 
 RATES = torch.tensor([0.01, 0.5])
 
@@ -101,7 +101,7 @@ def test_dropout_masks_have_the_rate_keep_the_mean_and_are_unrelated():
     assert abs(torch.corrcoef(torch.stack([first, second]))[0, 1]) < 0.02
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", NEURAL_VARIANTS)
 def test_the_update_reads_nothing_back_to_the_host(variant):
     """Fake tensors have shapes and no values, so reading one raises. A GPU captures this very function."""
     model = random_model(variant)
@@ -123,7 +123,7 @@ def gradient_of(model, batches, prepare=lambda model: None, **settings):
     return learner.gradient
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", NEURAL_VARIANTS)
 def test_recomputation_gives_the_same_gradients(variant):
     model = random_model(variant)
     batch = [next(batches_for(model).stream())]
@@ -203,7 +203,7 @@ def test_wrapped_blocks_are_captured_too(prepared, tmp_path, settings):
 
 
 @needs_gpu
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", NEURAL_VARIANTS)
 def test_the_captured_update_equals_the_eager_one(variant):
     model, gpu = random_model(variant), torch.device("cuda")
     config = TrainConfig(dropout=0.2, precision="float32", optimizer="adamw")

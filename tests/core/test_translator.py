@@ -85,7 +85,10 @@ def test_an_ensemble_of_mixed_architectures_is_a_bundle_like_any_other(bundles, 
     Bundle.combine(tmp_path / "both", [bundles["fair"], bundles["good"]], DecodeConfig(beam_size=2))
     ensemble = nmt_core.load(shutil.move(tmp_path / "both", tmp_path / "moved"))
     assert ensemble.config.beam_size == 2
-    assert [type(member).__name__ for member in ensemble.system.decoder.members] == ["Transformer", "Lstm"]
+    assert [type(member).__name__ for member in ensemble.system.loaded.searcher.decoder.members] == [
+        "Transformer",
+        "Lstm",
+    ]
     fair = nmt_core.load(bundles["fair"].folder)
     assert evaluate(ensemble, prepared.pairs("dev")).bleu > evaluate(fair, prepared.pairs("dev")).bleu
 

@@ -15,7 +15,7 @@ PHASES = {
     "training": ("scratch/**/checkpoint.safetensors", 2.0),
     "logging": ("scratch/quick/en-de/*/*/bundle", 0.6),
     "evaluation": ("artifacts/quick/*/artifacts/test.json", 0.3),
-    "promotion": ("artifacts/quick/*/artifacts/gate.tsv", 0.4),
+    "promotion": ("artifacts/quick/*/artifacts/sets", 0.4),
 }
 MOMENTS = range(30 if os.environ.get("NMTSWEEP_DRILL") == "all" else len(PHASES))
 

@@ -77,7 +77,7 @@ def test_mlflow_has_every_trial_under_its_direction_and_sweep(swept):
     (sweep,), (direction,) = runs(kind="sweep"), runs(kind="direction", direction="en-de")
     trials, client = runs(kind="train", direction="en-de"), open_registry().tracking.client
     assert direction.run.data.tags["mlflow.parentRunId"] == sweep.id
-    assert json.loads((direction.folder / "corpus-check.json").read_text())["read"] == 1500
+    assert json.loads(direction.artifacts.fetch("corpus-check.json").read_text())["read"] == 1500
     assert [trial.run.data.tags["mlflow.parentRunId"] for trial in trials] == [direction.id] * 4
     for trial in trials:
         data = trial.run.data
@@ -86,7 +86,7 @@ def test_mlflow_has_every_trial_under_its_direction_and_sweep(swept):
         assert "tok:13a" in data.tags["bleu_signature"]
         assert [point.step for point in client.get_metric_history(trial.id, "curve/dev_loss")] == [60]
         assert trial.run.inputs.dataset_inputs[0].dataset.digest == data.params["data_digest"]
-        assert len(json.loads((trial.folder / "samples.json").read_text())["data"]) == 20
+        assert len(json.loads(trial.artifacts.fetch("samples.json").read_text())["data"]) == 20
         rescored = nmtsweep.evaluate(trial.model_uri, "corpus/generated-dev.{lang}")
         assert rescored.bleu == pytest.approx(data.metrics["dev_bleu"])
     assert [trial.run.data.tags["trial"] for trial in trials if trial.run.data.tags["role"] == "default"] == ["0"]
@@ -127,7 +127,7 @@ def test_the_report_is_one_offline_page(swept):
     for part in ("Progress over trials", "Learning curves", "BLEU against speed", "95% interval"):
         assert part in page
     assert '<script src="' not in page
-    assert (runs(kind="sweep")[0].folder / "report.html").read_text() == page
+    assert runs(kind="sweep")[0].artifacts.fetch("report.html").read_text() == page
 
 
 def test_a_finished_sweep_trains_nothing_even_after_gc(original, swept):

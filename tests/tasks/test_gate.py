@@ -5,6 +5,8 @@ from nmt_core.metrics import Comparison, compare
 from tasks.config import Promotion
 from tasks.gate import Evidence, judge
 
+FELL = {"old": {"challenger": 30, "champion": 31}}
+
 
 def evidence(gain=None, p_value=0.01, low=0.5, **changes):
     usual = {
@@ -29,6 +31,10 @@ def evidence(gain=None, p_value=0.01, low=0.5, **changes):
         (evidence(), {"max_latency_ms": 19}, False, "max_latency_ms"),
         (evidence(gain=5), {"max_megabytes": 4}, False, "max_megabytes"),
         (evidence(gain=1), {"max_megabytes": 5, "max_latency_ms": 20}, True, "significant gain"),
+        (evidence(wrong_language=0.2), {}, False, "20% of its translations are in the wrong language"),
+        (evidence(gain=5, tests=FELL), {"guards": ["old"]}, False, "the guard old fell from 31.00 to 30.00"),
+        (evidence(gain=5, tests=FELL), {"guards": ["old"], "guard_tolerance": 1}, True, "significant gain"),
+        (evidence(gain=5, tests=FELL), {}, True, "significant gain"),
         (evidence(gain=-3), {}, False, "no gain"),
         (evidence(gain=1), {"min_gain": 1.5}, False, "under the minimum"),
         (evidence(gain=1, p_value=0.07), {}, False, "not significant"),

@@ -105,6 +105,6 @@ def test_eight_racing_promotions_end_with_the_best_champion_and_a_whole_history(
     history, registry = nmtsweep.history("en-de"), open_registry()
     assert sorted(decision.model for decision in history) == sorted(str(bundle.folder) for bundle in entrants)
     assert [decision.previous_version for decision in history] == [None, *(one.version for one in history[:-1])]
-    champion = registry.champion(EN_DE)
+    champion = registry.catalogue.champion(EN_DE)
     assert champion.version == history[-1].version
-    assert registry.bundle(champion).digest == bundles["good"].digest
+    assert registry.catalogue.bundle(champion.uri).digest == bundles["good"].digest

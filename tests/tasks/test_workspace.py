@@ -20,7 +20,8 @@ from tasks.workspace import Workspace
 space = Spaces.load("default", {}).train
 tracking, study = tracking_in(Workspace.open()), studies_in(Workspace.open()).open("shared")
 for _ in range(5):
-    trial = ask(study, space, plain_defaults, {})
+    with study.locked("me"):
+        trial = ask(study, space, plain_defaults, {}, owner="me")
     record = tracking.start(tracking.experiment("shared"), "trial", {})
     record.log({"x": (x := trial.params["train.learning_rate"])})
     record.end()

@@ -1,0 +1,23 @@
+"""Autoregressive models, alone or together, under whichever search the config names."""
+
+from collections.abc import Sequence
+
+import torch
+
+from nmt_core.config import DecodeConfig
+from nmt_core.runtime.search_graphs import Resident
+from nmt_core.search.base import Effort, Hypothesis, Request
+from nmt_core.search.decoder import StepDecoder
+from nmt_core.search.ensemble import Ensemble
+from nmt_core.search.strategies import search
+
+
+class Stepwise:
+    def __init__(self, members: Sequence[StepDecoder]) -> None:
+        self.decoder = Ensemble(members) if len(members) > 1 else members[0]
+
+    def search(self, request: Request, config: DecodeConfig, effort: Effort) -> list[list[Hypothesis]]:
+        if request.source.is_cuda and config.search == "beam":
+            dtype = torch.float32 if config.precision == "float32" else torch.float16
+            return Resident.serving(self.decoder, config, dtype).search(request)
+        return search(self.decoder, request, config, effort)
