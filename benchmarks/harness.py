@@ -4,6 +4,7 @@ import argparse
 import json
 import platform
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -19,6 +20,18 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="a folder with Multi30k")
     parser.add_argument("--json", action="store_true", help="end with a line of named figures")
     return parser
+
+
+def run_parts(description: str | None, parts: Mapping[str, Callable[[Path, "Figures"], None]]) -> None:
+    """A benchmark's main function. Each part is given the data's folder."""
+    parser = argument_parser(description)
+    parser.add_argument(
+        "--only", nargs="+", choices=list(parts), default=list(parts), metavar="PART", help=", ".join(parts)
+    )
+    arguments, figures = parser.parse_args(), Figures()
+    for name in arguments.only:
+        parts[name](arguments.data, figures)
+    figures.finish(arguments.json)
 
 
 def multi30k(folder: Path) -> DataConfig:

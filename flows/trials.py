@@ -46,7 +46,9 @@ def train(
         counts = count(study)
         if not counts.complete and counts.failed - failed_before >= _FAILURES_BEFORE_GIVING_UP:
             return False
-        lengths = [trial.user_attrs["seconds"] for trial in trials(study, TrialState.COMPLETE)[-_RECENT_TRIALS:]]
+        lengths = [
+            trial.user_attrs["result"]["seconds"] for trial in trials(study, TrialState.COMPLETE)[-_RECENT_TRIALS:]
+        ]
         return timetable.allows_trial(started, statistics.median(lengths) if lengths else math.inf)
 
     def show_progress() -> None:

@@ -126,6 +126,8 @@ class Sizing:
                 "context.sentences": int(self.summary.documents),
                 "context.vectors": bool(self.summary.vector_size),
             }
+        if architecture == "masked":  # masking already keeps it from memorising
+            fitted["train.dropout"] = round(fitted["train.dropout"] / 3, 2)
         if architecture in ("transformer", "masked", "convolutional"):
             fitted |= flatten({"model": scale._asdict()})
         elif architecture == "lstm":  # about as many parameters, in one wider layer

@@ -43,7 +43,7 @@ class _Service:
                 pass_fds=descriptors,
                 cwd=workspace.home,
                 env=_environment(workspace, services),
-                stdout=log,
+                stdout=sys.__stderr__ if kind == "trainer" else log,  # its trials are what a worker has to show
                 stderr=subprocess.STDOUT,
             )
         if listener:
@@ -51,7 +51,7 @@ class _Service:
 
     def require_alive(self) -> None:
         if self._process.poll() is not None:
-            raise RunError(f"{self.kind} stopped. Its log is {self._log}.")
+            raise RunError(f"{self.kind} stopped." + f" Its log is {self._log}." * bool(self._log.stat().st_size))
 
     def wait_until_answering(self, path: str) -> None:
         deadline = time.monotonic() + _SECONDS_TO_START

@@ -39,9 +39,12 @@ class Artifacts:
         with staged(self._folder / name) as draft:
             yield draft
             if draft.is_dir():
-                self.delete(name)
+                self._remove_here(name)
 
     def delete(self, name: str) -> None:
+        self._remove_here(name)
+
+    def _remove_here(self, name: str) -> None:
         if (path := self._folder / name).exists():
             remove(path.replace(self._folder / f".{name}.{uuid4().hex[:8]}.partial"))
 
@@ -87,7 +90,7 @@ class _Served(Artifacts):
             for path in [Path(name, MODEL_FILE)] * (name == MODEL) + [Path(name)]:
                 with self._request("DELETE", path):
                     pass
-        super().delete(name)
+        self._remove_here(name)
 
     def _list(self, folder: str) -> dict[str, bool]:
         """Whether each name in it is a folder."""

@@ -37,7 +37,7 @@ class Assembly:
         self._rescues = {
             f"trial {trial.number} alone, beam {beam}": (trial, beam) for trial in self._too_slow() for beam in (3, 1)
         }
-        pool = [trial.user_attrs["run_id"] for trial in self.pool]
+        pool = [trial.user_attrs["result"]["run_id"] for trial in self.pool]
         self.name = (
             f"{campaign.name}/assemble-{value_digest(pool, self.space.digest, self._policy.limits, [*self._rescues])}"
         )
@@ -80,7 +80,7 @@ class Assembly:
         return [first, *islice(alike, most - 1)]
 
     def _record(self, trial: FrozenTrial) -> Record:
-        return self.campaign.tracking.record(trial.user_attrs["run_id"])
+        return self.campaign.tracking.record(trial.user_attrs["result"]["run_id"])
 
     def _overshoot(self, trial: FrozenTrial) -> float:
         return self._policy.overshoot(trial.user_attrs["result"])

@@ -76,7 +76,9 @@ class Campaign:
     @cached_property
     def timetable(self) -> Timetable:
         timetable = self._timetable_for(self.config.budget)
-        timetable.spent_before = sum(trial.user_attrs.get("budget_seconds", 0) for trial in trials(self.study))
+        timetable.spent_before = sum(
+            trial.user_attrs.get("result", {}).get("budget_seconds", 0) for trial in trials(self.study)
+        )
         return timetable
 
     def _timetable_for(self, budget: Budget) -> Timetable:
@@ -174,21 +176,21 @@ class Campaign:
 
     def adopt_trials(self) -> int:
         """Copy in the trials that this sweep ran on this data under another space, where they still fit."""
-        known = {trial.user_attrs.get("run_id") for trial in trials(self.study)}
+        known = {trial.user_attrs.get("result", {}).get("run_id") for trial in trials(self.study)}
         adopted = 0
         for study in self._other_studies(self._same_data):
             for trial in trials(study, TrialState.COMPLETE, TrialState.PRUNED):
-                if trial.user_attrs["run_id"] not in known and (fitted := self._refitted(trial)):
+                if trial.user_attrs["result"]["run_id"] not in known and (fitted := self._refitted(trial)):
                     self.study.add_trial(fitted)
-                    known.add(trial.user_attrs["run_id"])
-                    self.timetable.spent_before += trial.user_attrs["budget_seconds"]
+                    known.add(trial.user_attrs["result"]["run_id"])
+                    self.timetable.spent_before += trial.user_attrs["result"]["budget_seconds"]
                     adopted += 1
         self.study.refresh()
         return adopted
 
     def _refitted(self, trial: FrozenTrial) -> FrozenTrial | None:
         space, config = self.spaces.train, trial.user_attrs["config"]
-        own_sizing = replace(self.sizing, seconds=trial.user_attrs["sized_for"])
+        own_sizing = replace(self.sizing, seconds=trial.user_attrs["result"]["sized_for"])
         params, settings = space.nearest(config, own_sizing.defaults)
         would_be = own_sizing.configure(settings).flat()
         if any(would_be.get(path) != config.get(path) for path in {*settings, *trial.user_attrs["settings"]}):

@@ -69,7 +69,9 @@ def _score_on_unseen_text(campaign: Campaign, record: Record, findings: Findings
     other = None
     for trial in best_first(campaign.study):
         if trial.user_attrs.get("role") == DEFAULT_ROLE:
-            other = _held_out_evaluation(campaign, campaign.tracking.record(trial.user_attrs["run_id"]), split)
+            other = _held_out_evaluation(
+                campaign, campaign.tracking.record(trial.user_attrs["result"]["run_id"]), split
+            )
     if other:
         findings.default_bleu, findings.differs_from = other.bleu, "the untuned default"
         findings.tuning_gain = compare(

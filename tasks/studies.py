@@ -16,7 +16,7 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.pruners import BasePruner
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import text
+from sqlalchemy import event, text
 
 from nmt_core.data.prepared import Summary
 from nmt_core.files import value_digest
@@ -55,7 +55,7 @@ class Study(optuna.Study):
         if states is not None:
             wanted = [state for state in TrialState if state in states]
             trials = by_state[wanted[0]] if len(wanted) == 1 else [trial for trial in trials if trial.state in states]
-        return copy.deepcopy(trials) if deepcopy else trials
+        return [*map(copy.copy, trials)] if deepcopy else trials  # only plots and samplers ask, and they only read
 
     @contextmanager
     def locked(self, owner: str = "") -> Iterator[None]:
@@ -79,6 +79,11 @@ class Studies:
     def __init__(self, workspace: Workspace) -> None:
         url = ensure_database(workspace, "optuna", lambda url: RDBStorage(url).engine.dispose())
         self._workspace, self._storage = workspace, RDBStorage(url, engine_kwargs=engine_options(workspace))
+        if (
+            not workspace.server
+        ):  # it commits some 25 times a trial. A power cut may then undo the last few, and no more
+            event.listen(self._storage.engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous=NORMAL"))
+            self._storage.engine.dispose()
 
     def open(self, name: str, pruner: BasePruner | None = None) -> Study:
         with suppress(KeyError):

@@ -68,9 +68,12 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
     record.log(tags={"state": state.name.lower(), "outcome": summary})
     record.end("FAILED" if state == TrialState.FAIL else "FINISHED")
     seconds = watcher.resumed_seconds + time.monotonic() - began
-    spent = {"run_id": record.id, "seconds": seconds, "budget_seconds": seconds / campaign.trials_at_once}
-    for key, value in {**spent, "result": result}.items():
-        trial.set_user_attr(key, value)
+    spent = {
+        "seconds": seconds,
+        "budget_seconds": seconds / campaign.trials_at_once,
+        "sized_for": campaign.sizing.seconds,
+    }
+    trial.set_user_attr("result", {"run_id": record.id, **spent, **result})
     campaign.study.tell(trial, score, state)
     remove(folder)
     say(f"{name}: {summary} ({_describe(config)}; {seconds:.0f} s)")
@@ -92,7 +95,6 @@ def _describe(config: RunConfig) -> str:
 
 def _configure(campaign: Campaign, trial: optuna.Trial) -> RunConfig:
     config = campaign.configure(trial.user_attrs["settings"], trial.number)
-    trial.set_user_attr("sized_for", campaign.sizing.seconds)
     trial.set_user_attr("config", config.flat())
     return config
 

@@ -135,7 +135,7 @@ def test_an_epoch_holds_every_pair_once(count, longest_source, longest_target, p
         batch = Batch.of(*tensors)
         for row, segments in enumerate(batch.target.segments):
             for segment in range(1, segments.max() + 1):
-                seen.append([side.tokens[row][side.segments[row] == segment].tolist() for side in batch])
+                seen.append([side.tokens[row][side.segments[row] == segment].tolist() for side in batch[:2]])
     assert sorted(seen) == sorted(map(list, zip(sources, targets, strict=True)))
 
 

@@ -98,7 +98,7 @@ def test_vocabularies_of_one_size_and_different_pieces_are_never_ensembled(bundl
     trainer = Trainer(prepare(sources, tmp_path), RunConfig.parse(SMALL), tmp_path / "checkpoint")
     other, good = trainer.write_bundle(tmp_path / "other"), bundles["good"]
     assert len(trainer.vocabulary.tokenizer) == good.manifest.members[0].provenance["vocabulary_size"]
-    with pytest.raises(InputError, match="share a direction and a tokenizer"):
+    with pytest.raises(InputError, match="share a direction, a tokenizer"):
         Bundle.combine(tmp_path / "both", [good, other], DecodeConfig())
 
 

@@ -20,8 +20,8 @@ SPACE = Spaces.load("default", {}).train
 
 def quality(settings, best_rate=8e-3):
     """At most 2: an LSTM with additive attention, at the right learning rate."""
-    chosen = (settings["model.architecture"] == "lstm") + (settings["model.attention"] == "additive")
-    return chosen - abs(math.log(settings["train.learning_rate"] / best_rate))
+    chosen = (settings["model.architecture"] == "lstm") + (settings.get("model.attention") == "additive")
+    return chosen - abs(math.log(settings.get("train.learning_rate", 1) / best_rate))
 
 
 def optimise(sampler, trials, objective=quality, space=SPACE):
