@@ -62,7 +62,7 @@ def own_starts(folder: Path, trials: int) -> list[float]:
                 on_report(progress)
             return progress, model
 
-    with patch("tasks.sweep_run.Lanes", InstantLanes), patch("tasks.training.say"):
+    with patch("tasks.sweep_run.Lanes", InstantLanes):
         nmtsweep.sweep(
             write_sweep(folder, "instant", ["en-de"], data, budget={"trials": trials}, search={"decodings": 1})
         )
@@ -77,6 +77,7 @@ def tutorial_starts(folder: Path, trials: int) -> list[float]:
     from prefect.cache_policies import NO_CACHE
 
     starts, random = list[float](), np.random.default_rng(0)
+    folder.mkdir()
     mlflow.set_tracking_uri(f"sqlite:///{folder}/tutorial-mlflow.db")
     mlflow.set_experiment(experiment_id=mlflow.create_experiment("tutorial", str(folder / "tutorial")))
 

@@ -76,7 +76,7 @@ def _pool(name: str, python: str) -> WorkPoolCreate:
 def _definition(flow: Flow[..., Any]) -> dict[str, Any]:
     form = _without_nulls(flow.parameters.model_dump_for_openapi())
     for field, shown in form["properties"].items():
-        shown["title"] = field.capitalize()
+        shown["title"] = field.replace("_", " ").capitalize()
     return {
         "entrypoint": f"{flow.fn.__module__}.{flow.fn.__name__}",
         "description": (flow.description or "").partition("\n")[0],

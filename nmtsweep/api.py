@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -49,11 +49,12 @@ def init(folder: str | Path = ".") -> Path:
 @own_packages()
 def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
     """Check a sweep file and say what it would do, with rough estimates for this machine. Nothing is trained."""
+    from nmt_core.runtime.devices import describe, open_device
     from tasks.estimates import estimate
-    from tasks.lanes import Lanes
+    from tasks.lanes import layout
 
     _, config, checked = _checked(file, settings)
-    devices, hardware = Lanes(checked.most_trials).layout()
+    devices, hardware = layout(describe(open_device()), checked.most_trials)
     directions, searched = {}, set[str]()
     for direction, planned in checked.directions.items():
         figures, spaces = estimate(checked, planned, hardware, len(devices)).model_dump(), planned.spaces
@@ -73,13 +74,15 @@ def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
 def sweep(file: str | Path, settings: Settings = {}) -> SweepResult:
     """Run a sweep to its end. Run again, it resumes. A failed direction has `error` set in the result."""
     from nmtsweep.services import prefect_server
+    from tasks.lanes import spare_host
     from tasks.workspace import sweep_label
 
     workspace, config, _ = _checked(file, settings)
     workspace.require_room()
     if workspace.is_claimed(sweep_label(config.name)):
         print(f"The sweep {config.name} is already running. Waiting for it to end.", file=sys.stderr)
-    with workspace.claim(sweep_label(config.name)), prefect_server(workspace):
+    warming = nullcontext() if workspace.server else spare_host()
+    with workspace.claim(sweep_label(config.name)), warming, prefect_server(workspace):
         from flows.sweep import run_sweep
 
         return run_sweep(workspace, config)

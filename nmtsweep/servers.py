@@ -59,6 +59,10 @@ def stop_soon() -> None:
 
 def main(kind: str, descriptor: str = "") -> None:
     follow_parent(stop_soon)
+    if kind == "engines":
+        from flows.engine import serve
+
+        return serve(socket.socket(fileno=int(descriptor)))
     if kind in ("worker", "trainer"):
         return asyncio.run(work(trains=kind == "trainer"))
     app = mlflow_app() if kind == "mlflow" else prefect_app(private=kind == "prefect-private")

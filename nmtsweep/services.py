@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from flows.engine import ADDRESS
 from nmt_core.errors import InputError, RunError
 from nmt_core.files import staged
 from nmtsweep.ports import address, is_loopback, listen
@@ -42,7 +44,7 @@ class _Service:
                 *descriptors,
                 pass_fds=descriptors,
                 cwd=workspace.home,
-                env=_environment(workspace, services),
+                env=_environment(workspace, services) | {"PREFECT_SERVER_UI_ENABLED": str(kind != "prefect-private")},
                 stdout=sys.__stderr__ if kind == "trainer" else log,  # its trials are what a worker has to show
                 stderr=subprocess.STDOUT,
             )
@@ -105,6 +107,7 @@ def run_services(workspace: Workspace, host: str, prefect_port: int, mlflow_port
         print("Starting Prefect, MLflow and a worker...", file=sys.stderr)
         mlflow = _Service(workspace, "mlflow", mlflow_socket, services)
         stack.callback(mlflow.close)
+        engines = _start_engines(workspace, services, stack)
         prefect = _start_prefect(workspace, "prefect", prefect_socket, services, stack)
         stack.enter_context(_client_of(services))
         from flows.deployments import register_deployments
@@ -115,7 +118,7 @@ def run_services(workspace: Workspace, host: str, prefect_port: int, mlflow_port
         mlflow.wait_until_answering("/health")
         if workspace.server:
             workspace.server.publish(services)
-        worker = _Service(workspace, "worker", None, services)
+        worker = _Service(workspace, "worker", None, services | {"engines": engines.url})
         stack.callback(worker.close)
         with staged(workspace.services_file) as draft:
             draft.write_text(json.dumps(addresses))
@@ -128,19 +131,27 @@ def run_services(workspace: Workspace, host: str, prefect_port: int, mlflow_port
             + "Ctrl-C stops everything.",
             flush=True,
         )
-        _watch([prefect, mlflow, worker], lambda: _settle_if_possible(workspace))
+        _watch([prefect, mlflow, engines, worker], lambda: _settle_if_possible(workspace))
 
 
 def run_worker(workspace: Workspace) -> None:
     if not workspace.server:
         raise InputError("a worker joins a shared installation. Set NMTSWEEP_DATABASE_URL as for its `nmtsweep up`.")
-    with workspace.try_lock("worker", seconds=1) as free:
+    with workspace.try_lock("worker", seconds=1) as free, ExitStack() as stack:
         if not free:
             raise InputError(f"a worker already uses {workspace.home}. Give each its own NMTSWEEP_HOME.")
         services = workspace.services()
-        with closing(_Service(workspace, "trainer", None, services)) as worker:
+        engines = _start_engines(workspace, services, stack)
+        with closing(_Service(workspace, "trainer", None, services | {"engines": engines.url})) as worker:
             print(f"Working for {services['prefect']}. Ctrl-C hands this machine's trials to the others.", flush=True)
-            _watch([worker], lambda: None)
+            _watch([engines, worker], lambda: None)
+
+
+def _start_engines(workspace: Workspace, services: Services, stack: ExitStack) -> _Service:
+    """Its socket is in a folder that only this user can enter. The workspace's path may be too long for one."""
+    path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/engines"
+    listener = socket.create_server(path, family=socket.AF_UNIX)
+    return stack.enter_context(closing(_Service(workspace, "engines", listener, services | {"engines": path})))
 
 
 def _watch(services: list[_Service], tidy: Callable[[], None]) -> None:
@@ -227,6 +238,7 @@ def _environment(workspace: Workspace, services: Services) -> dict[str, str]:
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
         "no_proxy": _no_proxy(services),
         "NMTSWEEP_HOME": str(workspace.home),
+        **({ADDRESS: services["engines"]} if "engines" in services else {}),
         BASE_FOLDER: str(Path.cwd()),
         "PREFECT_HOME": str(workspace.prefect_home),
         "PREFECT_API_URL": f"{prefect}/api",

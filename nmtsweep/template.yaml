@@ -16,7 +16,7 @@ budget:                             # for each direction; whichever ends first
 
 objective: bleu                     # or chrf
 
-space: default                      # default, transformer, lstm, fast, a file, or written in place:
+space: default                      # default, a family such as lstm or phrase, fast, a file, or written in place:
 # space:
 #   model.architecture: [transformer, lstm]
 #   train.learning_rate: {low: 1e-3, high: 2e-2, log: true}
@@ -28,6 +28,10 @@ space: default                      # default, transformer, lstm, fast, a file, 
 #   train.max_updates: 2000
 
 # search: {sampler: tpe, pruner: none}   # by default, trials learn from other directions and earlier sweeps
+
+# total: {hours: 8}                 # one budget for all directions, spent where the most gain is expected
+
+# multilingual: {minutes: 60}       # also try one model for all directions: as it is, fine-tuned, and as a pivot
 
 # overrides:                        # for some directions, in the form that --set takes
 #   "*-de": {budget.trials: 8}

@@ -32,7 +32,7 @@ def collect_garbage(registry: Registry, free: set[str] | None = None) -> list[Ga
             for run in _losers(list(tracking.runs(experiment.experiment_id)), registered) if idle else ():
                 record = Record(tracking, run)
                 if record.has_model() and (free is None or record.id in free):
-                    megabytes = record.bundle().megabytes
+                    megabytes = run.data.metrics.get("megabytes", 0)
                     found.append(
                         Garbage(sweep=experiment.name, run=run.info.run_name, run_id=record.id, megabytes=megabytes)
                     )
@@ -57,6 +57,7 @@ def _losers(runs: list[Run], registered: set[str | None]) -> Iterator[Run]:
         if (
             tags.get("kind") in ("train", "challenger")
             and tags["direction"] in finished
+            and "route" not in tags
             and run.info.run_id not in kept
         ):
             yield run

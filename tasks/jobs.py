@@ -13,6 +13,8 @@ from nmt_core.data.splits import Row
 from nmt_core.data.synthesis import Translate, back_translated, distilled
 from nmt_core.evaluation import Evaluation, evaluate, mean_of
 from nmt_core.files import remove
+from nmt_core.runtime.devices import describe, open_device
+from nmt_core.sizing import Hardware
 from nmt_core.training.progress import Callback, Progress
 from nmt_core.training.run import start_run
 from nmt_core.translator import Translator
@@ -23,6 +25,9 @@ _SECONDS_BETWEEN_REPORTS = 1
 class Jobs:
     def __init__(self, device: str, report: Callback) -> None:
         self._device, self._report = device, report
+
+    def describe(self) -> Hardware:
+        return describe(open_device())
 
     def train(
         self, prepared: Prepared, config: RunConfig, folder: Path, parent: Bundle | None

@@ -1,28 +1,33 @@
-"""The process at the far end of `tasks.lanes`: python -m tasks.lane_host DEVICE THREADS DESCRIPTOR..."""
+"""The process at the far end of `tasks.lanes`: python -m tasks.lane_host DESCRIPTOR..."""
 
 import gc
 import os
 import sys
 import traceback
+from functools import cache
 from multiprocessing.connection import Connection
 from threading import Thread
 
 import torch
 
+import nmt_core.training.trainer  # noqa: F401 (so that a lane is warm before its first trial)
 from nmt_core.runtime.devices import open_device, take_own_stream
 from tasks.jobs import Jobs
 from tasks.processes import follow_parent
 
 
-def serve(connection: Connection, device: str) -> None:
+def serve(connection: Connection) -> None:
     def report(progress: object) -> bool:
         connection.send(("report", progress))
         return connection.recv()
 
-    jobs = Jobs(device, report)
+    take_stream = cache(lambda device: take_own_stream(open_device(device)))
     while True:
-        job, arguments = connection.recv()
+        device, threads, job, arguments = connection.recv()
         try:
+            torch.set_num_threads(threads or torch.get_num_threads())
+            take_stream(device)
+            jobs = Jobs(device, report)
             connection.send(("result", getattr(jobs, job)(*arguments)))
         except Exception as error:
             connection.send(("error", (error, traceback.format_exc())))
@@ -31,11 +36,9 @@ def serve(connection: Connection, device: str) -> None:
         gc.collect()  # a trainer's graphs and buffers sit in reference cycles
 
 
-def lane(descriptor: int, device: str, threads: int) -> None:
+def lane(descriptor: int) -> None:
     try:
-        torch.set_num_threads(threads)
-        take_own_stream(open_device(device))
-        serve(Connection(descriptor), device)
+        serve(Connection(descriptor))
     except (EOFError, ConnectionError):
         pass
     except BaseException:
@@ -43,13 +46,13 @@ def lane(descriptor: int, device: str, threads: int) -> None:
     os._exit(1)  # a lane never ends alone, or its caller would wait for ever
 
 
-def main(device: str, threads: str, *descriptors: str) -> None:
-    open_device(device)  # it tunes the allocator, which has to come before any thread
+def main(*descriptors: str) -> None:
+    open_device("cpu")  # it tunes the allocator, which has to come before any thread
     follow_parent()
     gc.freeze()  # or every collection would walk all of torch
     for descriptor in descriptors[1:]:
-        Thread(target=lane, args=[int(descriptor), device, int(threads)]).start()
-    lane(int(descriptors[0]), device, int(threads))  # once the main thread has ended, no thread pool can start
+        Thread(target=lane, args=[int(descriptor)]).start()
+    lane(int(descriptors[0]))  # once the main thread has ended, no thread pool can start
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ and when the system kills it for its memory, the flow lives on.
 
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -36,9 +37,8 @@ class JobError(RunError):
 class _Host:
     """A process and its lanes: one on a CPU, or several that share a GPU."""
 
-    def __init__(self, device: str, threads: int, lanes: int) -> None:
-        self._arguments, self._lanes = (device, threads), lanes
-        self.idle = list(range(lanes))
+    def __init__(self) -> None:
+        self.device, self.threads, self.idle = "cpu", 0, [0]
         self._process: subprocess.Popen[bytes] | None = None
         self._connections: list[Connection] = []
         self._guard, self._closed = threading.Lock(), False
@@ -50,9 +50,9 @@ class _Host:
                 raise InterruptedJobError("the sweep was stopped")
             if self._process is None or broken is self._connections[lane]:
                 self._stop()
-                ours, theirs = zip(*(Pipe() for _ in range(self._lanes)), strict=True)
+                ours, theirs = zip(*(Pipe() for _ in range(MOST_TRIALS_ON_A_GPU)), strict=True)
                 descriptors = [connection.fileno() for connection in theirs]
-                self._process = start_child("tasks.lane_host", *self._arguments, *descriptors, pass_fds=descriptors)
+                self._process = start_child("tasks.lane_host", *descriptors, pass_fds=descriptors)
                 self._connections = list(ours)
                 for connection in theirs:
                     connection.close()
@@ -68,6 +68,28 @@ class _Host:
             stop_child(self._process)
 
 
+_spares: list[_Host] = []
+
+
+@contextmanager
+def spare_host() -> Iterator[None]:
+    """Start a process now for the next lanes to take, so that it imports torch while this one is busy."""
+    _spares.append(host := _Host())
+    host.connection(0)
+    try:
+        yield
+    finally:
+        if host in _spares:
+            _spares.remove(host)
+            host.close()
+
+
+def layout(machine: Hardware, most: int | None) -> tuple[list[str], Hardware]:
+    """The device of each process for up to `most` trials, and what each has. With few, each gets several cores."""
+    devices = machine.gpus or ["cpu"] * min(machine.threads, _MOST_CPU_LANES, most or _MOST_CPU_LANES)
+    return devices, machine.model_copy(update={"threads": 1 if machine.gpus else machine.threads // len(devices)})
+
+
 class Lanes:
     """One lane for each core, or several for each GPU. Nothing starts until it is needed.
 
@@ -75,8 +97,7 @@ class Lanes:
     """
 
     def __init__(self, most: int | None = None) -> None:
-        """`most` is how many trials there can be. With fewer trials than cores, each gets several."""
-        self.most = most or _MOST_CPU_LANES
+        self.most = most
         self._hosts: list[_Host] = []
         self._guard = threading.Lock()
         self.closed = False
@@ -84,23 +105,18 @@ class Lanes:
     @cached_property
     def hardware(self) -> Hardware:
         """What each process has. Asking starts them."""
-        devices, hardware = self.layout()
-        self._hosts = [
-            _Host(device, hardware.threads, MOST_TRIALS_ON_A_GPU if hardware.gpus else 1) for device in devices
-        ]
-        for host in self._hosts:
+        self._hosts = [_spares.pop() if _spares else _Host()]
+        try:
+            machine = _converse(self._hosts[0], 0, ("describe", ()), bool)
+        except JobError as error:
+            raise error.cause from None
+        devices, hardware = layout(machine, self.most)
+        self._hosts += [_Host() for _ in devices[1:]]
+        for host, device in zip(self._hosts, devices, strict=True):
+            host.device, host.threads = device, hardware.threads
+            host.idle = list(range(MOST_TRIALS_ON_A_GPU if hardware.gpus else 1))
             host.connection(0)
         return hardware
-
-    def layout(self) -> tuple[list[str], Hardware]:
-        """The device of each process that there would be, and what each has."""
-        from nmt_core.runtime.devices import describe, open_device
-
-        hardware = describe(open_device())
-        devices = hardware.gpus or ["cpu"] * min(hardware.threads, _MOST_CPU_LANES, self.most)
-        return devices, hardware.model_copy(
-            update={"threads": 1 if hardware.gpus else hardware.threads // len(devices)}
-        )
 
     @property
     def hosts(self) -> list[_Host]:
@@ -129,11 +145,11 @@ class Lanes:
             host.close()
 
 
-def _converse(host: _Host, lane: int, request: object, on_report: Callable[[Any], bool]) -> Any:
+def _converse(host: _Host, lane: int, request: tuple[str, Any], on_report: Callable[[Any], bool]) -> Any:
     connection = host.connection(lane)
     for _ in range(_ATTEMPTS):
         try:
-            connection.send(request)
+            connection.send((host.device, host.threads, *request))
             while (message := connection.recv())[0] == "report":
                 connection.send(on_report(message[1]))
         except (EOFError, ConnectionError):

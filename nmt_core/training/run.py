@@ -20,7 +20,9 @@ class Run(ABC):
         self.prepared, self.config, self.progress = prepared, config, Progress()
         self._provenance: dict[str, Any] = {"data_digest": prepared.summary.digest}
         self._provenance |= {"parent": parent.weights_digest} if parent else {}
-        self._key = value_digest(self._provenance, config.model_dump(mode="json", exclude_defaults=True))
+        # Without defaults, so that a checkpoint still matches once a later version has added a setting.
+        chosen = config.model_dump(mode="json", exclude_defaults=True)
+        self._key = value_digest(self._provenance, config.model.architecture, chosen)
 
     @abstractmethod
     def run(self, callback: Callback = lambda progress: True) -> bool:

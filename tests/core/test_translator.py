@@ -124,3 +124,11 @@ def test_loading_imports_no_orchestration(bundles):
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "torch" in modules
     assert not {"prefect", "mlflow", "optuna"} & set(modules)
+
+
+def test_models_that_differ_only_in_architecture_are_two_members(prepared, tmp_path):
+    members, shape = [], {"tokenizer.vocabulary_size": 640, "train.max_updates": 1, "train.validation_sentences": 1}
+    for name in ("transformer", "convolutional"):
+        trainer = Trainer(prepared, RunConfig.parse(shape | {"model.architecture": name}), tmp_path / "none", "cpu")
+        members.append(trainer.write_bundle(tmp_path / name))
+    assert len(Bundle.combine(tmp_path / "both", members, DecodeConfig()).manifest.members) == 2

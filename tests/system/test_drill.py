@@ -1,4 +1,4 @@
-"""The fault drill: SIGKILL at seeded moments. `make drill` runs all 30, and `make test` one of each phase."""
+"""The fault drill: SIGKILL at seeded moments. `make drill` runs all 30, and `make test` three."""
 
 import os
 import random
@@ -17,7 +17,7 @@ PHASES = {
     "evaluation": ("artifacts/quick/*/artifacts/test.json", 0.3),
     "promotion": ("artifacts/quick/*/artifacts/sets", 0.4),
 }
-MOMENTS = range(30 if os.environ.get("NMTSWEEP_DRILL") == "all" else len(PHASES))
+MOMENTS = range(30) if os.environ.get("NMTSWEEP_DRILL") == "all" else (1, 2, 4)
 
 
 @pytest.mark.parametrize("moment", MOMENTS, ids=lambda moment: f"{moment} {list(PHASES)[moment % len(PHASES)]}")

@@ -15,7 +15,7 @@ def call(*command, cwd=None):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_package(project, tmp_path_factory, origin):
+def test_an_installed_package_runs(project, tmp_path_factory, origin):
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
     shutil.copytree(ROOT, source, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
     if origin == "wheel":
@@ -41,7 +41,11 @@ def test_the_demo_runs_from_an_installed_package(project, tmp_path_factory, orig
     project.env["PYTHONPATH"] = str(site)
     where = project.run("-P", "-c", "import flows; print(flows.__file__)", program=[sys.executable])
     assert where.stdout.startswith(str(site))
-    shorter = ["--set", "budget.trials=1", "--set", "train.max_updates=80"]
+    if origin == "git":  # it is built as the wheel was, from what is committed
+        assert (site / "search_spaces/shipped/default.yaml").exists()
+        assert "sweep.yaml" in project.run("init", program=[site / "bin" / "nmtsweep"]).stdout
+        return
+    shorter = ["--set", "budget.trials=1", "--set", "train.max_updates=80", "--set", "search.decodings=1"]
     printed = project.run("demo", *shorter, program=[site / "bin" / "nmtsweep"]).stdout
     for part in ("The en-de champion, on generated sentences", "The en-es champion", "nmtsweep up"):
         assert part in printed

@@ -6,11 +6,12 @@ import re
 import shutil
 import signal
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect, sync_playwright
 
 from tests.project import QUICK, Project, wait_for
@@ -75,6 +76,29 @@ def screenshot(page, name):
         page.screenshot(path=Path(folder, f"{name}.png"))
 
 
+def submit_when_settled(page, is_whole):
+    """The form takes its fields in after a pause, and Prefect refuses a request while its database is busy."""
+    answers = []
+
+    def screen(route):
+        if any(answer is None or answer.ok for answer in answers) or not is_whole(
+            route.request.post_data_json["parameters"]
+        ):
+            return route.abort()
+        answers.append(None)  # on its way
+        answers[-1] = route.fetch(timeout=0)
+        return route.fulfill(response=answers[-1])
+
+    def is_accepted():
+        with suppress(PlaywrightTimeoutError):
+            page.get_by_role("button", name="Submit").click(timeout=2000)
+        page.wait_for_timeout(1000)
+        return any(answer and answer.ok for answer in answers)
+
+    page.route("**/create_flow_run", screen)
+    wait_for(is_accepted)
+
+
 def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page):
     page.get_by_role("link", name="sweep", exact=True).first.click()
     page.get_by_role("button", name="Run", exact=True).click()
@@ -83,10 +107,9 @@ def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page)
     page.get_by_text("en-de", exact=True).fill("en-es")
     page.get_by_text("corpus/train.{lang}", exact=True).fill("corpus/generated-train.{lang}")
     screenshot(page, "form")
-    page.get_by_label("Trials").fill("4")
-    page.locator(".cm-content").nth(2).fill(json.dumps(QUICK))  # fixed, after references and columns
-    page.wait_for_timeout(1000)  # the form takes its editors' text in after a pause
-    page.get_by_role("button", name="Submit").click()
+    page.get_by_label("Trials").first.fill("4")
+    page.locator(".cm-content").nth(4).fill(json.dumps(QUICK))  # fixed, after the data's four
+    submit_when_settled(page, lambda sent: "max_updates" in str(sent["fixed"]) and sent["budget"]["trials"] == 4)
     assert up.outcome("name = 'captions'") == "Completed"
     ((run,),) = up.prefect("SELECT id FROM flow_run WHERE name = 'captions'")
     page.goto(f"{up.prefect_url}/runs/flow-run/{run}")
