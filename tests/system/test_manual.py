@@ -17,7 +17,7 @@ PAGES = ["README.md", *(f"docs/{name}.md" for name in ("data", "models", "transl
 PAGES += sorted({str(path.relative_to(ROOT)) for path in ROOT.glob("docs/*.md")} - {*PAGES})
 SERVERS = {"up", "serve", "worker", "schedule"}  # only parsed here; their own tests run them
 SHORTER = {
-    "sweep": QUICK | {"train.max_updates": 40, "budget.trials": 1, "directions": "en-de", "search.decodings": 1},
+    "sweep": QUICK | {"train.learning_rate": 0.02, "budget.trials": 1, "directions": "en-de", "search.decodings": 1},
     "train": QUICK | {"train.max_updates": 250, "train.learning_rate": 0.02},
 }
 

@@ -78,22 +78,16 @@ def screenshot(page, name):
 
 def submit_when_settled(page, is_whole):
     """The form takes its fields in after a pause, and Prefect refuses a request while its database is busy."""
-    answers = []
 
     def screen(route):
-        if any(answer is None or answer.ok for answer in answers) or not is_whole(
-            route.request.post_data_json["parameters"]
-        ):
-            return route.abort()
-        answers.append(None)  # on its way
-        answers[-1] = route.fetch(timeout=0)
-        return route.fulfill(response=answers[-1])
+        return route.continue_() if is_whole(route.request.post_data_json["parameters"]) else route.abort()
 
     def is_accepted():
         with suppress(PlaywrightTimeoutError):
-            page.get_by_role("button", name="Submit").click(timeout=2000)
-        page.wait_for_timeout(1000)
-        return any(answer and answer.ok for answer in answers)
+            with page.expect_request("**/create_flow_run", timeout=20_000) as sent:
+                page.get_by_role("button", name="Submit").click()
+            return (answer := sent.value.response()) and answer.ok
+        return False
 
     page.route("**/create_flow_run", screen)
     wait_for(is_accepted)

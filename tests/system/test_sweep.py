@@ -215,7 +215,7 @@ def test_a_sweep_on_chrf_from_one_table_tries_faster_decoding_to_meet_a_latency_
     file = project.write_sweep(
         fixed={"train.max_updates": 120}, data={"train": "all.tsv"}, space="fast", objective="chrf", promotion=limits
     )
-    result = project.sweep(file)
+    result = project.sweep(file, "--set", "search.pruner=none")
     assert not result["promoted"] and "max_latency_ms" in result["reason"]
     assert {value for *_, value, _ in project.trials()} == {
         one.run.data.metrics["dev_chrf"] for one in runs(kind="train")
