@@ -126,7 +126,7 @@ def distillation(folder: Path, figures: Figures) -> None:
 
 
 def phrase(folder: Path, figures: Figures) -> None:
-    """On the tokenised text, by the published method: a whole sweep, and one neural model of five minutes."""
+    """On the tokenised text, by the published method: a whole sweep, and one neural model of three minutes."""
     if not (tokenised := beside(folder, "tokenized") or beside(folder, "multi30k/tokenized")):
         return
     data = multi30k(tokenised)
@@ -139,7 +139,7 @@ def phrase(folder: Path, figures: Figures) -> None:
         runs = tracking.runs(tracking.experiment("phrase"), kind="train")
         figures["phrase_training_seconds"] = max(run.info.end_time - run.info.start_time for run in runs) / 1000
         baseline = Specimen(Bundle.open(nmtsweep.export("en-de", work / "model")), prepared_from(data, "en-de"))
-        (neural,) = a_core_each([partial(Specimen.trained, data, "en-de", {}, 300)])
+        (neural,) = a_core_each([partial(Specimen.trained, data, "en-de", {}, 180)])
         for name, specimen in (("phrase", baseline), ("neural", neural)):
             translations, references = (
                 specimen.scored(text="plain").translations,
@@ -175,7 +175,7 @@ def tuning(folder: Path, figures: Figures) -> None:
     data = splits_in(tatoeba, "{pair}.{lang}")
     with new_workspace() as work:
         findings = (
-            nmtsweep.sweep(write_sweep(work, "tuning", ["en-es"], data, budget={"minutes": 10}))
+            nmtsweep.sweep(write_sweep(work, "tuning", ["en-es"], data, budget={"minutes": 8}))
             .directions["en-es"]
             .findings
         )

@@ -23,7 +23,7 @@ from search_spaces.space import Spaces
 from search_spaces.transfer import Past, TransferSampler
 
 _EARLIER, _NEW = ["en-de", "de-en", "en-nl"], "en-es"
-_SEEDS, _TRIALS, _TRANSFER_TRIALS = 4, 20, 8
+_SEEDS, _TRIALS, _TRANSFER_TRIALS = 3, 20, 8
 _SHORT = {
     "tokenizer.vocabulary_size": 1500,
     "train.max_updates": 120,

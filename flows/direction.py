@@ -79,11 +79,11 @@ def _sample(campaign: Campaign, turn: Turn) -> None:
             campaign, count(study).ended + (0 if turn.is_first and count(study).complete else turn.quota or 0)
         )
     scores, ended = [trial.values[0] for trial in trials(study, TrialState.COMPLETE)], count(study).ended
-    standing = {"trials": ended, "gain": expected_gain(scores, ended) if allows_more else 0}
-    seconds = campaign.timetable.spent if campaign.trains else 0
-    campaign.run.board.change(
-        str(campaign.direction), stage="sampled", owner=None, quota=0, seconds=seconds, **standing
-    )
+    board, direction, timetable = campaign.run.board, str(campaign.direction), campaign.timetable
+    # Earlier turns took longer than their trials, and only the board knows by how much.
+    seconds = timetable.spent + max(0, board.standings(direction)[direction].seconds - timetable.spent_before)
+    gain = expected_gain(scores, ended) if allows_more else 0
+    board.change(direction, stage="sampled", owner=None, quota=0, trials=ended, seconds=seconds, gain=gain)
 
 
 def _lead(campaign: Campaign, turn: Turn) -> None:

@@ -1,7 +1,9 @@
 """Corpus scores and their significance, all from sacreBLEU."""
 
+import copy
 import logging
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -52,7 +54,15 @@ def metric(objective: Objective, language: str, rows: Sequence[Row] = ()) -> Met
     references = _references(rows) if rows else None
     if objective == "chrf":
         return CHRF(references=references)
-    return BLEU(tokenize=_TOKENISERS.get(subtags(language)[0], "13a"), force=True, references=references)
+    bleu = copy.copy(_bleu(_TOKENISERS.get(subtags(language)[0], "13a")))
+    bleu._ref_cache = bleu._cache_references(references) if references else None  # type: ignore[assignment]
+    return bleu
+
+
+@cache
+def _bleu(tokeniser: str) -> BLEU:
+    """sacreBLEU's caches keep every tokeniser alive, and each of MeCab's maps its dictionary anew."""
+    return BLEU(tokenize=tokeniser, force=True)
 
 
 def score(translations: Sequence[str], rows: Sequence[Row], language: str) -> Scores:

@@ -194,7 +194,7 @@ class Sizing:
 
     @property
     def _corpus_tokens(self) -> float:
-        return self.characters / _CHARACTERS_PER_TARGET_TOKEN
+        return max(self.characters, 1) / _CHARACTERS_PER_TARGET_TOKEN
 
     def _affordable_tokens(self, scale: _Scale) -> float:
         seconds = self.seconds or _SECONDS_WITHOUT_A_LIMIT

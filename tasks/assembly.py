@@ -16,6 +16,7 @@ from nmt_core.files import remove, value_digest
 from nmt_core.schema import Settings, flatten
 from search_spaces.space import ENSEMBLE_SIZE, plain_defaults
 from tasks.announcements import announce_failure, say
+from tasks.artifacts import MODEL
 from tasks.campaign import Campaign
 from tasks.lanes import JobError
 from tasks.studies import ask, best_first, count, trials
@@ -65,22 +66,22 @@ class Assembly:
             if not self._overshoot(trial):
                 break
             latency = trial.user_attrs["result"]["latency_ms"]
-            if latency < fastest and self._record(trial).has_model():
+            if latency < fastest and self._has_model(trial):
                 found, fastest = [*found, trial], latency
         return found[:: math.ceil(len(found) / _MOST_RESCUES) or 1]
 
     def _best_models(self, most: int) -> list[FrozenTrial]:
         """Those within the limits first. All can be ensembled with the first."""
         ranked = sorted(best_first(self.campaign.study), key=self._overshoot)
-        stored = (trial for trial in ranked if self._record(trial).has_model())
+        stored = (trial for trial in ranked if self._has_model(trial))
         if (first := next(stored, None)) is None:
             raise InputError("gc has freed every model of this direction. Raise the budget to train more.")
         kinship = first.user_attrs["result"]["kinship"]
         alike = (trial for trial in stored if trial.user_attrs["result"]["kinship"] == kinship)
         return [first, *islice(alike, most - 1)]
 
-    def _record(self, trial: FrozenTrial) -> Record:
-        return self.campaign.tracking.record(trial.user_attrs["result"]["run_id"])
+    def _has_model(self, trial: FrozenTrial) -> bool:
+        return self.campaign.tracking.catalogue.artifacts(trial.user_attrs["result"]["run_id"]).has(MODEL)
 
     def _overshoot(self, trial: FrozenTrial) -> float:
         return self._policy.overshoot(trial.user_attrs["result"])
@@ -106,9 +107,13 @@ class Assembly:
     def next_trial(self) -> optuna.Trial:
         return ask(self.study, self.space, plain_defaults, self._starters, owner=self.campaign.run.owner)
 
-    def candidate(self, trial: optuna.Trial | FrozenTrial) -> tuple[list[Record], DecodeConfig]:
+    def candidate(self, trial: optuna.Trial | FrozenTrial) -> tuple[list[Bundle], DecodeConfig]:
         settings, rescue = trial.user_attrs["settings"], self._rescues.get(trial.user_attrs.get("role", ""))
-        members = [*map(self._record, [rescue[0]] if rescue else self.pool[: settings.get(ENSEMBLE_SIZE, 1)])]
+        chosen, catalogue = (
+            [rescue[0]] if rescue else self.pool[: settings.get(ENSEMBLE_SIZE, 1)],
+            self.campaign.tracking.catalogue,
+        )
+        members = [catalogue.bundle_of_run(one.user_attrs["result"]["run_id"]) for one in chosen]
         decoding = {key: value for key, value in settings.items() if key != ENSEMBLE_SIZE}
         return members, RunConfig.parse(decoding).decode
 
@@ -129,12 +134,11 @@ class Assembly:
 def assemble_trial(assembly: Assembly, trial: optuna.Trial) -> None:
     campaign = assembly.campaign
     members, decode = assembly.candidate(trial)
-    bundles = [member.bundle() for member in members]
     name = f"{campaign.direction} assemble {trial.number}"
     record = campaign.record.start_child(name, "assemble", f"{assembly.name}/{trial.number}")
     _log_recipe(campaign, record, members, decode)
     try:
-        dev = campaign.evaluate(bundles, decode)
+        dev = campaign.evaluate(members, decode)
     except JobError as error:
         campaign.workspace.require_room(error.cause)
         record.log(tags={"outcome": f"failed: {error}"})
@@ -143,7 +147,7 @@ def assemble_trial(assembly: Assembly, trial: optuna.Trial) -> None:
         assembly.study.tell(trial, state=TrialState.FAIL)
         announce_failure("trial", campaign.config.name, str(campaign.direction), str(error))
         raise TrialFailedError(str(error)) from None
-    megabytes = sum(bundle.megabytes for bundle in bundles)
+    megabytes = sum(bundle.megabytes for bundle in members)
     result = log_dev_result(campaign, record, dev, megabytes)
     record.end()
     for limit, excess in campaign.config.promotion.excess(dev.latency_ms, megabytes).items():
@@ -159,7 +163,7 @@ def store_winner(assembly: Assembly) -> Record:
     campaign, winner = assembly.campaign, assembly.winner()
     members, decode = assembly.candidate(winner)
     remove(campaign.scratch / "bundle")
-    bundle = Bundle.combine(campaign.scratch / "bundle", [member.bundle() for member in members], decode)
+    bundle = Bundle.combine(campaign.scratch / "bundle", members, decode)
     name = f"{campaign.direction} challenger"
     record = campaign.record.start_child(name, "challenger", f"{campaign.name}/{bundle.digest}")
     _log_recipe(campaign, record, members, decode)
@@ -170,7 +174,7 @@ def store_winner(assembly: Assembly) -> Record:
     return record
 
 
-def _log_recipe(campaign: Campaign, record: Record, members: list[Record], decode: DecodeConfig) -> None:
+def _log_recipe(campaign: Campaign, record: Record, members: list[Bundle], decode: DecodeConfig) -> None:
     params = {ENSEMBLE_SIZE: len(members), **flatten({"decode": decode.flat()})}
-    record.log(params=params, tags={"members": " ".join(member.id for member in members)})
+    record.log(params=params, tags={"members": " ".join(str(member.run_id) for member in members)})
     campaign.log_dataset(record)

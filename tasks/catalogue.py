@@ -14,7 +14,7 @@ from sqlalchemy import create_engine, text
 from nmt_core.bundle import MANIFEST, Bundle
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
-from tasks.artifacts import MODEL, SERVED, artifacts_at
+from tasks.artifacts import MODEL, SERVED, Artifacts, artifacts_at
 from tasks.config import Alias
 from tasks.databases import database_url, engine_options
 from tasks.workspace import Workspace
@@ -114,11 +114,14 @@ class Catalogue:
         raise InputError(f"{uri} is not in {self._place}.")
 
     def bundle_of_run(self, run_id: str) -> Bundle:
+        if not (model := self.artifacts(run_id).fetch(MODEL)).exists():
+            raise InputError(f"run {run_id} has no model: it was pruned or failed, or gc freed it.")
+        bundle = Bundle.open(bundle_folder(model), self.bundle_of_run)
+        return replace(bundle, run_id=bundle.run_id or run_id)
+
+    def artifacts(self, run_id: str) -> Artifacts:
         for (location,) in self._rows("SELECT artifact_uri FROM runs WHERE run_uuid = :run", run=run_id):
-            if not (model := artifacts_at(self.workspace, location).fetch(MODEL)).exists():
-                raise InputError(f"run {run_id} has no model: it was pruned or failed, or gc freed it.")
-            bundle = Bundle.open(bundle_folder(model), self.bundle_of_run)
-            return replace(bundle, run_id=bundle.run_id or run_id)
+            return artifacts_at(self.workspace, location)
         raise InputError(f"run {run_id} is not in {self._place}.")
 
     def follow_move(self) -> None:

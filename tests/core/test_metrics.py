@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import sacrebleu
 
@@ -57,3 +59,11 @@ def test_a_comparison_has_the_gain_inside_its_interval(objective):
     assert comparison.p_value < 0.01
     same = compare(spoilt, spoilt, rows(references), "en")
     assert (same.gain, same.p_value, same.interval) == (0, 1, (0, 0))
+
+
+def test_scoring_japanese_again_maps_no_further_dictionary():
+    def dictionaries():
+        assert score(["犬が走る"], [("", "犬が走る")], "ja").bleu_signature
+        return Path("/proc/self/maps").read_text().count("sys.dic")
+
+    assert 0 < dictionaries() == dictionaries()
