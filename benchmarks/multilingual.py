@@ -114,7 +114,7 @@ def all_languages(folder: Path, figures: Figures) -> None:
         figures["pool_seconds"], figures["pool_directions"] = time.perf_counter() - started, len(pool.layout.links)
         figures["pool_megabytes"] = sum(path.stat().st_size for path in pool.folder.iterdir()) / 1e6
         figures["pool_million_pairs"] = pool.summary.pairs["train"] / 1e6
-        shared = Specimen.trained_on(pool, {}, 120).bundle
+        shared = Specimen.trained_on(pool, {}, 90).bundle
         scores = [evaluate_bundle(shared.towards(direction), rows) for direction, rows in pool.dev_sets().items()]
         figures["all_languages_mean_dev_chrf"] = statistics.fmean(score.chrf for score in scores)
 
