@@ -3,7 +3,6 @@
 Every row is a new process, so its start-up counts.
 """
 
-import os
 import re
 import subprocess
 import sys
@@ -27,6 +26,11 @@ from tasks.workspace import Workspace
 _FAST = {"decode.precision": "int8", "decode.shortlist": 32}
 _SECONDS_TO_SETTLE = 8
 _SIZES = {"small": 1, "large": 20_000}
+# A process inherits its parent's peak memory, so a small one starts each command.
+_LAUNCHER = """import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
 _READ = "lines = open(sys.argv[1]).read().splitlines()\n"
 _SCRIPTS = {
     "translate_core": f"import sys, nmt_core\n{_READ}nmt_core.load('model').translate(lines)",
@@ -40,14 +44,8 @@ _SCRIPTS = {
 
 
 def _measure(figures: Figures, label: str, command: Sequence[object], work: Path) -> None:
-    started = time.perf_counter()
-    with subprocess.Popen(
-        [*map(str, command)], cwd=work, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{label} failed")
-    figures[f"{label}_seconds"], figures[f"{label}_megabytes"] = time.perf_counter() - started, usage.ru_maxrss / 1024
+    launched = subprocess.check_output([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], cwd=work)
+    figures[f"{label}_seconds"], figures[f"{label}_megabytes"] = map(float, launched.split())
 
 
 @contextmanager

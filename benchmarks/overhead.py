@@ -146,10 +146,10 @@ def directions(folder: Path, figures: Figures) -> None:
 
 
 def workers(folder: Path, figures: Figures) -> None:
-    """10 equal trials of one direction, on one worker and then two, with a core each. The head shares those cores."""
+    """8 equal trials of one direction, on one worker and then two, with a core each. The head shares those cores."""
     if not (programs := postgres_programs()):
         return
-    fixed, data = {"train.max_updates": 250, "train.validations": 1}, multi30k(folder).model_dump()
+    fixed, data = {"train.max_updates": 60, "train.validations": 1}, multi30k(folder).model_dump(exclude={"test"})
     more = {
         "space": {"train.learning_rate": {"low": 0.005, "high": 0.01}},
         "search": {"pruner": "none", "decodings": 1},
@@ -164,7 +164,7 @@ def workers(folder: Path, figures: Figures) -> None:
         for number, core in enumerate(sorted(os.sched_getaffinity(0))[:2], start=1):
             own = {"NMTSWEEP_HOME": f"{work}/worker{number}", "OMP_NUM_THREADS": "1"}
             stack.enter_context(running("worker", before=["taskset", "-c", str(core)], **own))
-            file = write_sweep(work, f"on{number}", ["en-de"], data, budget={"trials": 10}, fixed=fixed, **more)
+            file = write_sweep(work, f"on{number}", ["en-de"], data, budget={"trials": 8}, fixed=fixed, **more)
             figures[f"workers_{number}_seconds"] = seconds_of("sweep", file)
             studies = studies_in(Workspace.open())
             done = trials(studies.open(studies.names(f"on{number}/")[0]))

@@ -175,7 +175,7 @@ def tuning(folder: Path, figures: Figures) -> None:
     data = splits_in(tatoeba, "{pair}.{lang}")
     with new_workspace() as work:
         findings = (
-            nmtsweep.sweep(write_sweep(work, "tuning", ["en-es"], data, budget={"minutes": 8}))
+            nmtsweep.sweep(write_sweep(work, "tuning", ["en-es"], data, budget={"minutes": 5}))
             .directions["en-es"]
             .findings
         )

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, suppress
+from itertools import count
 from uuid import UUID
 
 import httpx
@@ -14,12 +15,14 @@ from nmt_core.errors import RunError
 from tasks.agenda import next_turn
 from tasks.announcements import ProgressBar, say
 from tasks.board import owner_label
+from tasks.lanes import InterruptedJobError
 from tasks.shipping import send_plan
 from tasks.sweep_run import SweepRun
 from tasks.workspace import sweep_label
 
 SHIFT_DEPLOYMENT = "shift/shift"
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_LOOKS = 1
+_LOOKS_BETWEEN_ROLL_CALLS = 5  # each asks Prefect about every shift
 _FIRST_OFFERS = 4
 _MOST_FAILED_SHIFTS = 8  # with no progress between them
 _SECONDS_TO_WIND_DOWN = 10
@@ -56,6 +59,8 @@ class _Shifts:
             self.states[shift.id] = StateType.SCHEDULED
 
     def withdraw(self) -> None:
+        if self.waiting:
+            self.look()  # a worker may have taken one since
         for shift in self.waiting:
             with suppress(ObjectNotFound):
                 self._client.delete_flow_run(shift)
@@ -63,7 +68,6 @@ class _Shifts:
 
     def close(self) -> None:
         with suppress(httpx.HTTPError):
-            self.look()
             self.withdraw()
 
 
@@ -77,14 +81,18 @@ def dispatch(run: SweepRun) -> None:
         closing(_Shifts(run, client)) as shifts,
         closing(ProgressBar(run.config.name)) as bar,
     ):
-        while len(told) < len(run.plan.directions):
-            run.require_not_cancelled()
+        for look in count():
+            if run.lanes.closed:
+                raise InterruptedJobError("the sweep was stopped")
             standings = run.board.standings()
             for direction in [name for name, one in standings.items() if one.stage == "done" and name not in told]:
                 say(f"{direction}: {run.board.results(direction)[direction].reason}")
                 told.add(direction)
                 shifts.failures.clear()
-            shifts.look()
+            if len(told) == len(standings):
+                break
+            if look % _LOOKS_BETWEEN_ROLL_CALLS == 0:
+                shifts.look()
             if len(shifts.failures) >= _MOST_FAILED_SHIFTS + len(shifts.states):
                 raise RunError(f"the workers keep failing. The last said: {shifts.failures[-1]}")
             if next_turn(standings, run.config.total, lanes=1):
@@ -93,6 +101,7 @@ def dispatch(run: SweepRun) -> None:
                 shifts.withdraw()
             bar.show(len(told) / len(standings), f"{len(shifts.states) - len(shifts.waiting)} workers")
             time.sleep(_SECONDS_BETWEEN_LOOKS)
+        bar.show(1)
         deadline = time.monotonic() + _SECONDS_TO_WIND_DOWN
         while time.monotonic() < deadline and any(run.workspace.is_claimed(owner_label(one)) for one in shifts.states):
             time.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -52,6 +53,7 @@ def serve(listener: socket.socket) -> None:
 
 def _run() -> None:
     del sys.argv[1:]
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="runpy")  # that Prefect has imported it already
     runpy.run_module("prefect.engine", run_name="__main__")
 
 

@@ -26,7 +26,7 @@ from tasks.config import (
     Total,
     WrittenSpace,
 )
-from tasks.lanes import InterruptedJobError
+from tasks.lanes import InterruptedJobError, spare_host
 from tasks.planning import Plan
 from tasks.report import log_report
 from tasks.results import SweepResult
@@ -122,7 +122,8 @@ def _sweep_once(config: SweepConfig) -> State[SweepResult]:
     with workspace.claim(sweep_label(config.name), _SECONDS_TO_WAIT_FOR_LOCK) as held:
         if not held:
             return Completed(name="Skipped", message=f"The sweep {config.name} is already running.")
-        return _sweep(workspace, config.with_locations(workspace.conceal))
+        with spare_host(not workspace.server):
+            return _sweep(workspace, config.with_locations(workspace.conceal))
 
 
 def run_sweep(workspace: Workspace, config: SweepConfig) -> SweepResult:

@@ -10,7 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -81,8 +81,7 @@ def sweep(file: str | Path, settings: Settings = {}) -> SweepResult:
     workspace.require_room()
     if workspace.is_claimed(sweep_label(config.name)):
         print(f"The sweep {config.name} is already running. Waiting for it to end.", file=sys.stderr)
-    warming = nullcontext() if workspace.server else spare_host()
-    with workspace.claim(sweep_label(config.name)), warming, prefect_server(workspace):
+    with workspace.claim(sweep_label(config.name)), spare_host(not workspace.server), prefect_server(workspace):
         from flows.sweep import run_sweep
 
         return run_sweep(workspace, config)

@@ -72,8 +72,11 @@ _spares: list[_Host] = []
 
 
 @contextmanager
-def spare_host() -> Iterator[None]:
+def spare_host(wanted: bool) -> Iterator[None]:
     """Start a process now for the next lanes to take, so that it imports torch while this one is busy."""
+    if _spares or not wanted:
+        yield
+        return
     _spares.append(host := _Host())
     host.connection(0)
     try:
