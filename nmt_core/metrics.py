@@ -55,7 +55,7 @@ def metric(objective: Objective, language: str, rows: Sequence[Row] = ()) -> Met
     if objective == "chrf":
         return CHRF(references=references)
     bleu = copy.copy(_bleu(_TOKENISERS.get(subtags(language)[0], "13a")))
-    bleu._ref_cache = bleu._cache_references(references) if references else None  # type: ignore[assignment]
+    bleu._ref_cache = bleu._cache_references(references) if references else None
     return bleu
 
 
