@@ -6,12 +6,11 @@ import re
 import shutil
 import signal
 import socket
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import httpx
 import pytest
-from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect, sync_playwright
 
 from tests.project import QUICK, Project, wait_for
@@ -76,21 +75,23 @@ def screenshot(page, name):
         page.screenshot(path=Path(folder, f"{name}.png"))
 
 
-def submit_when_settled(page, is_whole):
-    """The form takes its fields in after a pause, and Prefect refuses a request while its database is busy."""
+def retype(editor, text):
+    """`fill` races with the editor's own selection, and can leave the old text behind the new."""
+    editor.press("ControlOrMeta+a")
+    editor.press("Backspace")
+    expect(editor).to_have_text("")
+    editor.page.keyboard.insert_text(text)
+    expect(editor).to_have_text(text)
 
-    def screen(route):
-        return route.continue_() if is_whole(route.request.post_data_json["parameters"]) else route.abort()
 
-    def is_accepted():
-        with suppress(PlaywrightTimeoutError):
-            with page.expect_request("**/create_flow_run", timeout=20_000) as sent:
-                page.get_by_role("button", name="Submit").click()
-            return (answer := sent.value.response()) and answer.ok
-        return False
+def submit(page):
+    def answered():  # Prefect says 503 while its database is busy
+        with page.expect_response("**/create_flow_run") as sent:
+            page.get_by_role("button", name="Submit").click()
+        return sent.value.status != 503 and sent.value
 
-    page.route("**/create_flow_run", screen)
-    wait_for(is_accepted)
+    answer = wait_for(answered)
+    assert answer.ok, answer.text()
 
 
 def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page):
@@ -102,8 +103,8 @@ def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page)
     page.get_by_text("corpus/train.{lang}", exact=True).fill("corpus/generated-train.{lang}")
     screenshot(page, "form")
     page.get_by_label("Trials").first.fill("4")
-    page.locator(".cm-content").nth(4).fill(json.dumps(QUICK))  # fixed, after the data's four
-    submit_when_settled(page, lambda sent: "max_updates" in str(sent["fixed"]) and sent["budget"]["trials"] == 4)
+    retype(page.locator(".cm-content").nth(4), json.dumps(QUICK))  # fixed, after the data's four
+    submit(page)
     assert up.outcome("name = 'captions'") == "Completed"
     ((run,),) = up.prefect("SELECT id FROM flow_run WHERE name = 'captions'")
     page.goto(f"{up.prefect_url}/runs/flow-run/{run}")
