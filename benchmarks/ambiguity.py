@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.splits import Row
 
 Clue = Literal["previous", "picture"]

@@ -17,7 +17,7 @@ from nmt_core.evaluation import Evaluation
 from nmt_core.sizing import Hardware
 from nmt_core.training.progress import Progress, Validation
 from nmtsweep.demo_corpus import write_corpus
-from nmtsweep.services import prefect_server
+from nmtsweep.services.prefect_server import prefect_server
 from tasks.lanes import Lanes
 from tasks.workspace import Workspace
 

@@ -17,8 +17,9 @@ import nmt_core
 from benchmarks.contenders import ENGINES, Translate
 from benchmarks.harness import Figures, argument_parser, beside, multi30k
 from benchmarks.specimens import Specimen
-from nmt_core.config import MOST_CANDIDATES, DataConfig, RunConfig
+from nmt_core.config import MOST_CANDIDATES, RunConfig
 from nmt_core.ctranslate2_export import export_ctranslate2
+from nmt_core.data.config import DataConfig
 from nmt_core.data.splits import Pair
 from nmt_core.evaluation import evaluate
 from nmt_core.metrics import score

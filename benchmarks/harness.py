@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.runtime.devices import open_device
 
 _FILE_NAMES = {"train": "train", "dev": "val", "test": "test_2016_flickr"}

@@ -13,13 +13,13 @@ from benchmarks.harness import Figures, beside, run_parts
 from benchmarks.specimens import KEPT_IN, Specimen, a_core_each, prepared_from
 from benchmarks.sweeps import new_workspace, splits_in
 from nmt_core.bundle import Bundle
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.pool import prepare_pool
 from nmt_core.data.sources import Sources
 from nmt_core.data.splits import Pair, write_rows
 from nmt_core.data.synthesis import back_translated
-from tasks.commands import evaluate_bundle, find_model, translator_for
+from tasks.models import evaluate_bundle, find_model, translator_for
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
 _ZERO_SHOT = [*map(Direction.parse, ["nl-de", "de-nl", "it-ro", "ro-it"])]

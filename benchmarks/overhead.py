@@ -19,7 +19,7 @@ from benchmarks.harness import Figures, beside, multi30k, run_parts
 from benchmarks.postgres import postgres, postgres_programs
 from benchmarks.sweeps import NMTSWEEP, new_workspace, running, seconds_of, services, splits_in, write_sweep
 from nmt_core.data.lines import file_lines
-from tasks.commands import open_registry
+from tasks.models import open_registry
 from tasks.studies import count, studies_in, trials
 from tasks.workspace import Workspace
 

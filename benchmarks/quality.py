@@ -17,12 +17,12 @@ from benchmarks.harness import Figures, beside, multi30k, run_parts
 from benchmarks.specimens import KEPT_IN, Specimen, a_core_each, prepared_from
 from benchmarks.sweeps import new_workspace, splits_in, write_sweep
 from nmt_core.bundle import Bundle
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.prepared import Prepared
 from nmt_core.data.synthesis import distilled
 from nmt_core.files import value_digest
 from nmt_core.training.run import start_run
-from tasks.commands import open_registry, translator_for
+from tasks.models import open_registry, translator_for
 
 FAMILIES: dict[str, dict[str, Any]] = {
     "transformer": {},

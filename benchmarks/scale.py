@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.harness import Figures, argument_parser, multi30k
 from benchmarks.specimens import Specimen
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.encoded import EncodedPairs
 from nmt_core.data.preparation import prepare

@@ -17,7 +17,7 @@ from benchmarks.decoding import FAST, TRANSFORMER
 from benchmarks.harness import Figures, argument_parser, multi30k
 from benchmarks.specimens import Specimen
 from nmt_core.bundle import Bundle
-from tasks.commands import open_registry
+from tasks.models import open_registry
 from tasks.registry import Decision
 from tasks.workspace import Workspace
 

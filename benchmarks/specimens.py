@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 import torch
 
 from nmt_core.bundle import Bundle
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.preparation import prepare
 from nmt_core.data.prepared import Prepared
@@ -24,7 +24,7 @@ from nmt_core.runtime.devices import describe, open_device
 from nmt_core.schema import Settings
 from nmt_core.sizing import Sizing
 from nmt_core.training.run import start_run
-from tasks.commands import evaluate_bundle
+from tasks.models import evaluate_bundle
 
 KEPT_IN = Path(".benchmarks")
 

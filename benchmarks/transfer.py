@@ -15,7 +15,7 @@ from optuna.trial import FrozenTrial
 from benchmarks.harness import Figures, beside, run_parts
 from benchmarks.specimens import a_core_each, prepared_from
 from benchmarks.sweeps import splits_in
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.runtime.devices import describe, open_device
 from nmt_core.sizing import Sizing
 from nmt_core.training.trainer import Trainer

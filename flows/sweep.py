@@ -9,8 +9,10 @@ from pydantic import Field
 
 from flows.dispatch import dispatch
 from flows.shift import take_turns
-from nmt_core.config import DataConfig, Objective, Strings
+from nmt_core.config import Objective
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import MULTILINGUAL
+from nmt_core.schema import Strings
 from search_spaces.config import Search
 from tasks.announcements import announce_links
 from tasks.config import (
@@ -30,7 +32,8 @@ from tasks.lanes import InterruptedJobError, spare_host
 from tasks.planning import Plan
 from tasks.report import log_report
 from tasks.results import SweepResult
-from tasks.sweep_run import SweepRun, mark, settle, unmark
+from tasks.settling import mark, settle, unmark
+from tasks.sweep_run import SweepRun
 from tasks.tracking import tracking_in
 from tasks.workspace import Workspace, enter_base_folder, sweep_label
 

@@ -4,10 +4,10 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from nmt_core.errors import InputError
@@ -140,3 +140,13 @@ def _explain(root: type[Section], problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f"{'.'.join(path)} is missing. Add it."
     return f"{'.'.join(path)}{': ' * bool(path)}{problem['msg'].removeprefix('Value error, ')}"
+
+
+Strings = Annotated[
+    list[str],
+    Field(min_length=1),
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value,
+        json_schema_input_type=Annotated[str, Field(title="One")] | Annotated[list[str], Field(title="Several")],
+    ),
+]

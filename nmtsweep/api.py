@@ -73,7 +73,7 @@ def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
 @own_packages()
 def sweep(file: str | Path, settings: Settings = {}) -> SweepResult:
     """Run a sweep to its end. Run again, it resumes. A failed direction has `error` set in the result."""
-    from nmtsweep.services import prefect_server
+    from nmtsweep.services.prefect_server import prefect_server
     from tasks.lanes import spare_host
     from tasks.workspace import sweep_label
 
@@ -99,7 +99,7 @@ def demo(settings: Settings = {}) -> SweepResult:
 @own_packages()
 def up(prefect_port: int = 4200, mlflow_port: int = 5000, host: str = "127.0.0.1") -> None:
     """Run Prefect, MLflow and a worker until interrupted."""
-    from nmtsweep.services import run_services
+    from nmtsweep.services.foreground import run_services
     from tasks.workspace import Workspace
 
     run_services(Workspace.open(), host, prefect_port, mlflow_port)
@@ -108,7 +108,7 @@ def up(prefect_port: int = 4200, mlflow_port: int = 5000, host: str = "127.0.0.1
 @own_packages()
 def worker() -> None:
     """Join this machine's GPUs or cores to the shared installation at NMTSWEEP_DATABASE_URL, until interrupted."""
-    from nmtsweep.services import run_worker
+    from nmtsweep.services.foreground import run_worker
     from tasks.workspace import Workspace
 
     run_worker(Workspace.open())
@@ -117,7 +117,7 @@ def worker() -> None:
 @own_packages()
 def schedule(file: str | Path, cron: str | None = None, settings: Settings = {}) -> str:
     """Register a sweep file, as it is now, as a Prefect deployment, and return the deployment's id."""
-    from nmtsweep.services import prefect_server
+    from nmtsweep.services.prefect_server import prefect_server
 
     workspace, config, _ = _checked(file, settings)
     with prefect_server(workspace):
@@ -147,7 +147,7 @@ def train(
 @own_packages()
 def load(model: Model, direction: str | None = None, settings: Settings = {}) -> Translator:
     """A translator to keep, for many calls."""
-    from tasks.commands import find_model, translator_for
+    from tasks.models import find_model, translator_for
 
     return translator_for(find_model(model, direction), settings)
 
@@ -216,7 +216,7 @@ def corpus_check(corpus: str | Path, direction: str, settings: Settings = {}) ->
 
 @contextmanager
 def _sources(corpus: str | Path, direction: str, settings: Settings) -> Iterator[Sources]:
-    from nmt_core.config import DataConfig
+    from nmt_core.data.config import DataConfig
     from nmt_core.data.direction import Direction
     from nmt_core.data.sources import Sources
 
@@ -236,7 +236,7 @@ def evaluate(
     references: Sequence[str] = (),
 ) -> Evaluation:
     """BLEU and chrF, with their signatures, on a corpus such as test.{lang}.gz and any further `references`."""
-    from tasks.commands import evaluate_model
+    from tasks.models import evaluate_model
 
     further = {"data.references.test": [*map(str, references)]} if references else {}
     return evaluate_model(model, str(data), direction, {**settings, **further})
@@ -251,7 +251,7 @@ def export(
     direction: str | None = None,
 ) -> Path:
     """Write a model to a folder: as a bundle, which `nmt_core.load` opens anywhere, or for CTranslate2."""
-    from tasks.commands import find_model
+    from tasks.models import find_model
 
     bundle = find_model(model, direction).decoding(settings)
     if format == "ctranslate2":
@@ -266,7 +266,7 @@ def export(
 @own_packages()
 def champions(alias: Alias = "champion") -> dict[str, Champion]:
     """What serves each direction."""
-    from tasks.commands import open_catalogue
+    from tasks.models import open_catalogue
     from tasks.workspace import Workspace
 
     return open_catalogue().champions(alias) if Workspace.locate().has_stores else {}
@@ -276,7 +276,7 @@ def champions(alias: Alias = "champion") -> dict[str, Champion]:
 def history(direction: str) -> list[Decision]:
     """Every decision about a direction, oldest first."""
     from nmt_core.data.direction import Direction
-    from tasks.commands import open_registry
+    from tasks.models import open_registry
 
     parsed, registry = Direction.parse(direction), open_registry()
     if not (decisions := registry.history(parsed)):
@@ -287,8 +287,8 @@ def history(direction: str) -> list[Decision]:
 @own_packages()
 def promote(direction: str, model: Model, data: str | None = None, settings: Settings = {}) -> Decision:
     """Put a model through the gate: that of the direction's last sweep, or the corpus `data`."""
-    from nmtsweep.services import running_prefect
-    from tasks.commands import promote_model
+    from nmtsweep.services.prefect_server import running_prefect
+    from tasks.models import promote_model
 
     with running_prefect() as is_up:
         if is_up:
@@ -301,8 +301,8 @@ def promote(direction: str, model: Model, data: str | None = None, settings: Set
 @own_packages()
 def rollback(direction: str) -> Decision:
     """Restore the champion that the present one replaced."""
-    from nmtsweep.services import running_prefect
-    from tasks.commands import roll_back_direction
+    from nmtsweep.services.prefect_server import running_prefect
+    from tasks.models import roll_back_direction
 
     with running_prefect() as is_up:
         if is_up:
@@ -315,8 +315,8 @@ def rollback(direction: str) -> Decision:
 @own_packages()
 def report(sweep: str | Path, output: str | Path | None = None) -> Path:
     """Write the HTML report of a sweep, given by its name or its file."""
-    from tasks.commands import open_registry
     from tasks.config import SweepConfig
+    from tasks.models import open_registry
     from tasks.report import stored_report
 
     name = SweepConfig.read(Path(sweep), {}).name if Path(sweep).is_file() else str(sweep)
@@ -328,7 +328,7 @@ def report(sweep: str | Path, output: str | Path | None = None) -> Path:
 def gc(free: Collection[Garbage] | None = None) -> list[Garbage]:
     """List the losing models whose weights may go. Given some of that list, free them."""
     from tasks.cleanup import collect_garbage
-    from tasks.commands import open_registry
+    from tasks.models import open_registry
 
     return collect_garbage(open_registry(), None if free is None else {model.run_id for model in free})
 

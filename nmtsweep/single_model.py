@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from tqdm import tqdm
 
 from nmt_core.bundle import require_vacant
-from nmt_core.config import DataConfig, RunConfig
+from nmt_core.config import RunConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.preparation import prepare
 from nmt_core.data.sources import Sources
@@ -18,7 +19,7 @@ from nmt_core.schema import Settings
 from nmt_core.sizing import Sizing
 from nmt_core.training.progress import Progress
 from nmt_core.training.run import start_run
-from tasks.commands import evaluate_bundle, find_model, split_off
+from tasks.models import evaluate_bundle, find_model, split_off
 from tasks.workspace import Workspace
 
 

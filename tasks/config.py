@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from nmt_core.bundle import MANIFEST
-from nmt_core.config import HELD_OUT_SPLITS, DataConfig, Objective, Strings
+from nmt_core.config import Objective
+from nmt_core.data.config import HELD_OUT_SPLITS, DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.downloads import is_url
 from nmt_core.data.text import normalise
 from nmt_core.errors import InputError
-from nmt_core.schema import Section, Settings, flatten, nest, read_yaml
+from nmt_core.schema import Section, Settings, Strings, flatten, nest, read_yaml
 from search_spaces.config import Search
 
 

@@ -6,7 +6,7 @@ from nmt_core.bundle import Bundle
 from nmt_core.data.direction import MULTILINGUAL, Direction
 from nmt_core.errors import InputError
 from tasks.catalogue import model_name
-from tasks.commands import find_model
+from tasks.models import find_model
 from tasks.planning import Planned
 from tasks.registry import Registry
 from tasks.sweep_run import SweepRun

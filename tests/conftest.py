@@ -7,7 +7,8 @@ import torch
 from hypothesis import settings
 
 import tasks  # noqa: F401 (telemetry goes off before any test imports Prefect or MLflow)
-from nmt_core.config import DataConfig, RunConfig
+from nmt_core.config import RunConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.preparation import prepare
 from nmt_core.data.sources import Sources
@@ -63,7 +64,7 @@ def blank_workspace(tmp_path_factory):
     """A workspace to copy, whose three databases are migrated and empty."""
     home = tmp_path_factory.mktemp("blank") / "workspace"
     script = (
-        "from nmtsweep.services import prefect_server\n"
+        "from nmtsweep.services.prefect_server import prefect_server\n"
         "from tasks.workspace import Workspace\n"
         "with prefect_server(Workspace.open()): pass"
     )

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from nmt_core.config import HELD_OUT_SPLITS
 from nmt_core.data.check import Check, describe_skipped
+from nmt_core.data.config import HELD_OUT_SPLITS
 from nmt_core.data.context import read_set
 from nmt_core.data.direction import Direction
 from nmt_core.data.splits import Pair, Row, read_pairs

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.identification import foreign_language
 from nmt_core.data.text import fingerprint

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from nmt_core.config import HELD_OUT_SPLITS, DataConfig
+from nmt_core.data.config import HELD_OUT_SPLITS, DataConfig
 from nmt_core.data.context import read_vectors, with_context
 from nmt_core.data.corpus import Corpus, files_by_placeholder, find_files
 from nmt_core.data.direction import Direction

@@ -10,8 +10,8 @@ from nmt_core.errors import InputError
 from nmt_core.schema import Settings
 from nmt_core.translator import Translator
 from tasks.catalogue import Catalogue
-from tasks.commands import translator_for
 from tasks.config import Alias
+from tasks.models import translator_for
 
 _FRESH_SECONDS = 0.25
 _MOST_DIRECTIONS = 200

@@ -16,8 +16,8 @@ from nmt_core.text.glossary import Terms
 from nmtsweep.ports import address, is_loopback, listen
 from nmtsweep.serving.champions import Champions
 from nmtsweep.serving.protocol import Endpoint
-from tasks.commands import open_catalogue
 from tasks.config import Alias
+from tasks.models import open_catalogue
 
 API_KEY = "NMTSWEEP_API_KEY"
 

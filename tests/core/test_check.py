@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import nmtsweep
-from nmt_core.config import DataConfig, TokenizerConfig
+from nmt_core.config import TokenizerConfig
 from nmt_core.data.batches import Batches
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.preparation import prepare
 from nmt_core.data.shifts import find_shifts

@@ -5,8 +5,9 @@ import torch
 import nmt_core
 import nmtsweep
 from benchmarks.ambiguity import accuracy, write_cases
-from nmt_core.config import DataConfig, RunConfig
+from nmt_core.config import RunConfig
 from nmt_core.data.batches import Batch, Rows
+from nmt_core.data.config import DataConfig
 from nmt_core.data.context import read_set
 from nmt_core.data.direction import Direction
 from nmt_core.data.preparation import prepare

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import nmt_core
-from nmt_core.config import DataConfig, RunConfig, TokenizerConfig
+from nmt_core.config import RunConfig, TokenizerConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.preparation import prepare
 from nmt_core.data.sources import Sources

@@ -6,7 +6,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from nmt_core.config import DataConfig, RunConfig, TokenizerConfig
+from nmt_core.config import RunConfig, TokenizerConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.identification import wrong_language_share
 from nmt_core.data.pool import prepare_pool

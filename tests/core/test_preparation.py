@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nmt_core.config import DataConfig, TokenizerConfig
+from nmt_core.config import TokenizerConfig
 from nmt_core.data.batches import Batch, Batches
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.preparation import prepare
 from nmt_core.data.sources import Sources

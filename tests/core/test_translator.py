@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import nmt_core
 from nmt_core.bundle import Bundle
-from nmt_core.config import MAX_TOKENS, DataConfig, DecodeConfig, RunConfig
+from nmt_core.config import MAX_TOKENS, DecodeConfig, RunConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.preparation import prepare
 from nmt_core.data.sources import Sources

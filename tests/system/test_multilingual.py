@@ -11,7 +11,7 @@ import nmt_core
 import nmtsweep
 from nmt_core.data.direction import Direction
 from nmtsweep.serving.champions import Champions
-from tasks.commands import find_model, open_catalogue, open_registry
+from tasks.models import find_model, open_catalogue, open_registry
 from tests.project import Project
 
 SENTENCE = "Der Mann sieht das Haus."

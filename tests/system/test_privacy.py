@@ -49,7 +49,7 @@ def test_the_product_and_its_services_connect_only_to_loopback(tmp_path, corpus)
 
     connections = [json.loads(line) for line in (tmp_path / "connections").read_text().splitlines()]
     assert {(program, host) for program, host in connections if host not in ("127.0.0.1", "localhost")} == set()
-    for watched in ("nmtsweep sweep", "nmtsweep.servers worker", "nmtsweep.servers engines"):
+    for watched in ("nmtsweep sweep", "nmtsweep.services.programs worker", "nmtsweep.services.programs engines"):
         assert any(watched in program for program, _ in connections)
 
 

@@ -17,7 +17,7 @@ import nmtsweep
 from nmt_core.bundle import Bundle
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
-from tasks.commands import open_registry
+from tasks.models import open_registry
 from tasks.registry import Decision
 from tests.project import Project, wait_for
 

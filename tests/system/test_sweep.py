@@ -11,7 +11,7 @@ import pytest
 
 import nmt_core
 import nmtsweep
-from tasks.commands import open_registry
+from tasks.models import open_registry
 from tasks.tracking import Record
 from tests.project import SPACE, Project
 

@@ -10,8 +10,8 @@ from nmt_core.bundle import Bundle
 from nmt_core.config import DecodeConfig
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
-from tasks.commands import evaluate_bundle, open_registry
 from tasks.config import Promotion
+from tasks.models import evaluate_bundle, open_registry
 from tasks.promotion import Challenge, promote
 from tasks.registry import Registry
 

@@ -1,4 +1,4 @@
-"""The processes that `nmtsweep.services` starts."""
+"""What each service runs: python -m nmtsweep.services.programs KIND [DESCRIPTOR]"""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ import sys
 import uvicorn
 from starlette.types import ASGIApp
 
-from nmtsweep.password_gate import PasswordGate
+from nmtsweep.services.password_gate import PasswordGate
 from tasks.processes import follow_parent
 from tasks.workspace import Workspace
 

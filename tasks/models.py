@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast, get_args
 
 from nmt_core.bundle import Bundle
-from nmt_core.config import DataConfig
+from nmt_core.data.config import DataConfig
 from nmt_core.data.direction import Direction
 from nmt_core.data.splits import Row
 from nmt_core.errors import InputError

@@ -1,0 +1,1 @@
+"""Prefect, MLflow and the workers, as processes of this machine."""
