@@ -17,8 +17,8 @@ from benchmarks.decoding import FAST, TRANSFORMER
 from benchmarks.harness import Figures, argument_parser, multi30k
 from benchmarks.specimens import Specimen
 from nmt_core.bundle import Bundle
+from tasks.decisions import Decision
 from tasks.models import open_registry
-from tasks.registry import Decision
 from tasks.workspace import Workspace
 
 _NMTSWEEP = [sys.executable, "-m", "nmtsweep"]

@@ -6,8 +6,8 @@ from prefect import flow
 
 from nmt_core.evaluation import Evaluation
 from tasks.announcements import announce_decision, announce_table
+from tasks.decisions import Decision
 from tasks.models import evaluate_model, open_registry, promote_model, roll_back_direction
-from tasks.registry import Decision
 from tasks.workspace import enter_base_folder
 
 

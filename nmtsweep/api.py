@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from tasks.catalogue import Champion
     from tasks.cleanup import Garbage
     from tasks.config import Alias, SweepConfig
+    from tasks.decisions import Decision
     from tasks.planning import Plan
-    from tasks.registry import Decision
     from tasks.results import SweepResult
     from tasks.workspace import Workspace
 
@@ -276,11 +276,11 @@ def champions(alias: Alias = "champion") -> dict[str, Champion]:
 def history(direction: str) -> list[Decision]:
     """Every decision about a direction, oldest first."""
     from nmt_core.data.direction import Direction
-    from tasks.models import open_registry
+    from tasks.models import open_catalogue
 
-    parsed, registry = Direction.parse(direction), open_registry()
-    if not (decisions := registry.history(parsed)):
-        registry.catalogue.require_champion(parsed)
+    parsed, catalogue = Direction.parse(direction), open_catalogue()
+    if not (decisions := catalogue.history(parsed)):
+        catalogue.require_champion(parsed)
     return decisions
 
 

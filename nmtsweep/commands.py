@@ -14,7 +14,7 @@ from nmt_core.errors import InputError, RunError
 from nmtsweep import api
 
 if TYPE_CHECKING:
-    from tasks.registry import Decision
+    from tasks.decisions import Decision
     from tasks.results import SweepResult
 
 

@@ -18,7 +18,7 @@ from prefect.logging import get_run_logger
 from tqdm import tqdm
 
 from tasks.catalogue import model_name
-from tasks.registry import Decision
+from tasks.decisions import Decision
 from tasks.tracking import Tracking
 
 _SECONDS_BETWEEN_UPDATES = 5

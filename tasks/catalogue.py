@@ -1,4 +1,7 @@
-"""Finds champions and stored models in MLflow's tables. It only reads, and spares a command the import of MLflow."""
+"""Finds champions, decisions and stored models in MLflow's tables.
+
+It only reads, and spares a command the import of MLflow.
+"""
 
 import re
 from collections import defaultdict
@@ -6,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 from sqlalchemy import create_engine, text
@@ -18,6 +21,9 @@ from tasks.artifacts import MODEL, SERVED, Artifacts, artifacts_at
 from tasks.config import Alias
 from tasks.databases import database_url, engine_options
 from tasks.workspace import Workspace
+
+if TYPE_CHECKING:
+    from tasks.decisions import Decision
 
 _PREFIX = "nmtsweep-"
 _LOCATIONS = [
@@ -95,6 +101,21 @@ class Catalogue:
             f"{direction} has no {alias}{' model' * (alias != 'champion')} in {self._place} (directions with one: "
             f"{served}). Run a sweep for it, or set NMTSWEEP_HOME."
         )
+
+    def history(self, direction: Direction) -> list["Decision"]:
+        """Oldest first."""
+        from tasks.decisions import DECISIONS, Decision  # it imports sacreBLEU, which finding a champion does without
+
+        rows = self._rows(
+            "SELECT number.value, decision.value FROM experiments JOIN runs USING (experiment_id) "
+            "JOIN tags direction ON direction.run_uuid = runs.run_uuid AND direction.key = 'direction' "
+            "JOIN tags number ON number.run_uuid = runs.run_uuid AND number.key = 'number' "
+            "JOIN tags decision ON decision.run_uuid = runs.run_uuid AND decision.key = 'decision' "
+            "WHERE experiments.name = :experiment AND direction.value = :direction",
+            experiment=DECISIONS,
+            direction=str(direction),
+        )
+        return [Decision.model_validate_json(written) for _, written in sorted(rows, key=lambda row: int(row[0]))]
 
     def bundle(self, uri: str) -> Bundle:
         """The bundle inside the MLflow model at a runs:/ or models:/ URI."""

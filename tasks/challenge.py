@@ -17,8 +17,9 @@ from tasks.announcements import announce_decision, say
 from tasks.assembly import Assembly
 from tasks.campaign import DEFAULT_ROLE, Campaign
 from tasks.contest import hold_contest
+from tasks.decisions import Decision
 from tasks.promotion import Challenge, promote, store_sets
-from tasks.registry import Decision, Registry
+from tasks.registry import Registry
 from tasks.results import Difference, Findings
 from tasks.studies import best_first
 from tasks.tracking import Record

@@ -2,43 +2,14 @@
 
 from collections.abc import Sequence
 
-from pydantic import BaseModel
-
 from nmt_core.config import Objective
 from nmt_core.data.splits import Row
 from nmt_core.evaluation import Evaluation
-from nmt_core.metrics import NAMES, Comparison, compare, score
+from nmt_core.metrics import NAMES, compare, score
 from tasks.config import Promotion
+from tasks.decisions import Evidence
 
 FEWEST_SENTENCES = 10  # resampling fewer says nothing about chance
-
-
-class TestScores(BaseModel):
-    challenger: float
-    champion: float | None
-
-
-class Evidence(BaseModel):
-    sentences: int
-    challenger_bleu: float
-    challenger_chrf: float
-    copy_bleu: float
-    """What the untranslated source scores."""
-    latency_ms: float
-    megabytes: float
-    bleu_signature: str
-    champion_bleu: float | None = None
-    champion_chrf: float | None = None
-    copy_chrf: float | None = None
-    objective: Objective = "bleu"
-    comparison: Comparison | None = None
-    """In the objective."""
-    wrong_language: float | None = None
-    tests: dict[str, TestScores] = {}
-    """Further test sets, in the objective."""
-
-    def score(self, whose: str) -> float:
-        return getattr(self, f"{whose}_{self.objective}")
 
 
 def gather_evidence(

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from nmt_core.evaluation import Evaluation
     from nmt_core.translator import Translator
     from tasks.catalogue import Catalogue
-    from tasks.registry import Decision, Registry
+    from tasks.decisions import Decision
+    from tasks.registry import Registry
 
 
 def _existing_workspace() -> Workspace:

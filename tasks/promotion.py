@@ -12,8 +12,9 @@ from nmt_core.errors import InputError
 from nmt_core.evaluation import Evaluation
 from nmt_core.files import value_digest
 from tasks.config import Alias, Promotion
-from tasks.gate import TestScores, gather_evidence, judge
-from tasks.registry import Decision, Registry, replaced_tag
+from tasks.decisions import Decision, TestScores
+from tasks.gate import gather_evidence, judge
+from tasks.registry import Registry, replaced_tag
 from tasks.tracking import Record
 
 _SETS = "sets"
@@ -45,7 +46,7 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
     bundle, policy, direction = challenge.bundle, challenge.policy, challenge.bundle.direction
     with registry.locked(direction):
         champion = registry.catalogue.champion(direction, policy.alias)
-        history = [past for past in registry.history(direction) if past.alias == policy.alias]
+        history = [past for past in registry.catalogue.history(direction) if past.alias == policy.alias]
         serving = champion.version if champion else None
         contest = value_digest(
             bundle.digest, serving, challenge.gate, challenge.tests, policy.flat(), challenge.objective
@@ -123,7 +124,7 @@ def store_sets(record: Record, gate: Sequence[Row], tests: Mapping[str, Sequence
 
 def latest_terms(registry: Registry, bundle: Bundle, model: str, alias: Alias) -> Challenge:
     """A challenge on the sets, policy and objective of the direction's last sweep. With none, its gate is empty."""
-    sweeps = [past for past in registry.history(bundle.direction) if past.gate_run and past.policy]
+    sweeps = [past for past in registry.catalogue.history(bundle.direction) if past.gate_run and past.policy]
     for past in sorted(sweeps, key=lambda past: past.alias == alias)[-1:]:
         assert past.gate_run and past.policy
         sets = registry.tracking.record(past.gate_run).artifacts.fetch(_SETS)

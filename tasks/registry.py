@@ -6,48 +6,17 @@ so whoever next takes the direction's lock can complete a decision that a crash 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from functools import cached_property
-from typing import Literal
 
 from mlflow.entities.model_registry import ModelVersion
-from pydantic import BaseModel, Field
 
 from nmt_core.bundle import Bundle
-from nmt_core.config import Objective
 from nmt_core.data.direction import Direction
 from nmt_core.schema import flatten
 from tasks.catalogue import model_name
-from tasks.config import Alias, Promotion
-from tasks.gate import Evidence
+from tasks.config import Alias
+from tasks.decisions import DECISIONS, Decision
 from tasks.tracking import Record, Tracking, pages, patiently
-
-DECISIONS = "(promotions)"  # no sweep can have this name
-
-
-class Decision(BaseModel):
-    direction: str
-    action: Literal["promoted", "rejected", "would promote", "rolled back"]
-    alias: Alias = "champion"
-    reason: str
-    version: int | None
-    """The champion after this decision."""
-    previous_version: int | None
-    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    sweep: str | None = None
-    model: str | None = None
-    """The challenger."""
-    contest: str | None = None
-    """A digest of challenger, champion, gate and policy."""
-    gate_run: str | None = None
-    """The MLflow run that holds the gate set."""
-    policy: Promotion | None = None
-    objective: Objective = "bleu"
-    evidence: Evidence | None = None
-
-    @property
-    def promoted(self) -> bool:
-        return self.action == "promoted"
 
 
 class Registry:
@@ -61,12 +30,6 @@ class Registry:
     def versions(self, direction: Direction | None = None) -> Iterator[ModelVersion]:
         names = f"name = '{model_name(direction)}'" if direction else f"name LIKE '{model_name('%')}'"
         return pages(self._client.search_model_versions, filter_string=names)
-
-    def history(self, direction: Direction) -> list[Decision]:
-        """Oldest first."""
-        runs = self.tracking.runs(self._experiment, direction=str(direction), kind="decision")
-        ordered = sorted(runs, key=lambda run: int(run.data.tags["number"]))
-        return [Decision.model_validate_json(run.data.tags["decision"]) for run in ordered]
 
     @contextmanager
     def locked(self, direction: Direction) -> Iterator[None]:
@@ -103,7 +66,7 @@ class Registry:
         tags = {
             "direction": decision.direction,
             "kind": "decision",
-            "number": str(len(self.history(Direction.parse(decision.direction)))),
+            "number": str(len(self.catalogue.history(Direction.parse(decision.direction)))),
             "decision": decision.model_dump_json(),
             "mlflow.note.content": decision.reason,
         }

@@ -17,8 +17,8 @@ import nmtsweep
 from nmt_core.bundle import Bundle
 from nmt_core.data.direction import Direction
 from nmt_core.errors import InputError
+from tasks.decisions import Decision
 from tasks.models import open_registry
-from tasks.registry import Decision
 from tests.project import Project, wait_for
 
 SENTENCE = "The man sees the house."

@@ -3,7 +3,8 @@ import pytest
 
 from nmt_core.metrics import Comparison, compare
 from tasks.config import Promotion
-from tasks.gate import Evidence, judge
+from tasks.decisions import Evidence
+from tasks.gate import judge
 
 FELL = {"old": {"challenger": 30, "champion": 31}}
 
