@@ -9,11 +9,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from nmt_core.data.lines import file_lines
 from nmt_core.errors import InputError
+from nmt_core.files import staged
 from nmt_core.runtime.devices import open_device
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 _AT_ONCE = 32
+
+
+def write_vectors(listing: Path, output: Path, encoder: str) -> None:
+    """`listing` has an image's path on each line, or nothing. Relative ones start in its folder."""
+    names = map(str.strip, file_lines(listing, str(listing)))
+    rows = picture_vectors([listing.parent / name if name else None for name in names], encoder)
+    with staged(output.absolute()) as draft, draft.open("wb") as file:
+        np.save(file, rows)
 
 
 @torch.inference_mode()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from nmtsweep.single_model import Trained
     from tasks.catalogue import Champion
     from tasks.cleanup import Garbage
-    from tasks.config import Alias, SweepConfig
+    from tasks.config import Alias
     from tasks.decisions import Decision
     from tasks.planning import Plan
     from tasks.results import SweepResult
@@ -49,25 +49,9 @@ def init(folder: str | Path = ".") -> Path:
 @own_packages()
 def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
     """Check a sweep file and say what it would do, with rough estimates for this machine. Nothing is trained."""
-    from nmt_core.runtime.devices import describe, open_device
-    from tasks.estimates import estimate
-    from tasks.lanes import layout
+    from tasks.estimates import outline
 
-    _, config, checked = _checked(file, settings)
-    devices, hardware = layout(describe(open_device()), checked.most_trials)
-    directions, searched = {}, set[str]()
-    for direction, planned in checked.directions.items():
-        figures, spaces = estimate(checked, planned, hardware, len(devices)).model_dump(), planned.spaces
-        corpora = planned.sources.train if planned.sources and not planned.is_zero_shot else []
-        directions[str(direction)] = {"train": [corpus.name for corpus in corpora], **figures}
-        searched |= spaces.train.varying() | spaces.assemble.varying()
-    return {
-        "name": config.name,
-        "budget": config.budget.or_usual().model_dump(),
-        "searched": sorted(searched),
-        "directions": directions,
-        "total": {key: round(sum(one[key] for one in directions.values()), 1) for key in figures},
-    }
+    return outline(_checked(file, settings)[1])
 
 
 @own_packages()
@@ -77,7 +61,8 @@ def sweep(file: str | Path, settings: Settings = {}) -> SweepResult:
     from tasks.lanes import spare_host
     from tasks.workspace import sweep_label
 
-    workspace, config, _ = _checked(file, settings)
+    workspace, checked = _checked(file, settings)
+    config = checked.config
     workspace.require_room()
     if workspace.is_claimed(sweep_label(config.name)):
         print(f"The sweep {config.name} is already running. Waiting for it to end.", file=sys.stderr)
@@ -119,11 +104,11 @@ def schedule(file: str | Path, cron: str | None = None, settings: Settings = {})
     """Register a sweep file, as it is now, as a Prefect deployment, and return the deployment's id."""
     from nmtsweep.services.prefect_server import prefect_server
 
-    workspace, config, _ = _checked(file, settings)
+    workspace, checked = _checked(file, settings)
     with prefect_server(workspace):
         from flows.deployments import schedule_sweep
 
-        return str(schedule_sweep(config, cron))
+        return str(schedule_sweep(checked.config, cron))
 
 
 @own_packages()
@@ -180,18 +165,9 @@ def serve(
 
 def vectors(images: str | Path, output: str | Path, encoder: str | None = None) -> Path:
     """Write a .npy file of context vectors, from a list of image paths. A blank line gets zeros."""
-    import numpy as np
+    from nmt_core.pictures import DEFAULT_ENCODER, write_vectors
 
-    from nmt_core.data.lines import file_lines
-    from nmt_core.files import staged
-    from nmt_core.pictures import DEFAULT_ENCODER, picture_vectors
-
-    paths = [
-        Path(images).parent / name if name else None for name in map(str.strip, file_lines(Path(images), str(images)))
-    ]
-    rows = picture_vectors(paths, encoder or DEFAULT_ENCODER)
-    with staged(Path(output).absolute()) as draft, draft.open("wb") as file:
-        np.save(file, rows)
+    write_vectors(Path(images), Path(output), encoder or DEFAULT_ENCODER)
     return Path(output)
 
 
@@ -333,14 +309,13 @@ def gc(free: Collection[Garbage] | None = None) -> list[Garbage]:
     return collect_garbage(open_registry(), None if free is None else {model.run_id for model in free})
 
 
-def _checked(file: str | Path, settings: Settings) -> tuple[Workspace, SweepConfig, Plan]:
+def _checked(file: str | Path, settings: Settings) -> tuple[Workspace, Plan]:
     from tasks.config import SweepConfig
     from tasks.planning import Plan
     from tasks.workspace import Workspace
 
     config = SweepConfig.read(Path(file), settings)
     workspace = Workspace.open()
-    config = config.with_locations(workspace.conceal)
-    checked = Plan.of(config, workspace)
-    checked.require_readable_data()
-    return workspace, config, checked
+    checked = Plan.of(config.with_locations(workspace.conceal), workspace)
+    checked.require_readable_data(workspace.cache)
+    return workspace, checked

@@ -12,6 +12,7 @@ from typing import Any
 from nmt_core.data.corpus import Corpus, files_by_placeholder
 from nmt_core.data.direction import MULTILINGUAL, Direction
 from nmt_core.data.downloads import is_url
+from nmt_core.data.preparation import is_prepared
 from nmt_core.data.sources import Sources
 from nmt_core.errors import InputError
 from nmt_core.files import value_digest
@@ -130,12 +131,13 @@ class Plan:
                     "Add a header of language codes, or set data.columns."
                 )
 
-    def require_readable_data(self) -> None:
+    def require_readable_data(self, cache: Path) -> None:
         """Refuse a sweep in which no direction could run. Otherwise a broken one fails alone, later."""
         refusals = []
-        for sources in self.sources:
+        for planned in self.directions.values():
             try:
-                return sources.require_readable()
+                if sources := planned.sources:
+                    return None if is_prepared(sources, cache, planned.trains_on_pairs) else sources.require_readable()
             except InputError as refusal:
                 refusals.append(refusal)
         raise refusals[0]

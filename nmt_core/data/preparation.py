@@ -20,6 +20,7 @@ from nmt_core.errors import InputError
 from nmt_core.files import cached_folder, file_digest, value_digest
 
 RULES_VERSION = 3  # raise it when the same files would be prepared differently
+_NEEDED = "dev", "gate"
 
 
 def check(sources: Sources) -> Check:
@@ -29,12 +30,25 @@ def check(sources: Sources) -> Check:
         return Inspection(sources, Path(folder, "read.tsv"), unseen, []).check()
 
 
-def prepare(sources: Sources, cache: Path, needs: Iterable[str] = ("dev", "gate"), trains: bool = True) -> Prepared:
+def prepare(sources: Sources, cache: Path, needs: Iterable[str] = _NEEDED, trains: bool = True) -> Prepared:
     """Clean the training data, and hold out of it those sets in `needs` that the user did not give.
 
     Unless it `trains`, only the held-out sets are kept.
     """
-    hold_out = [Fate[split.upper()] for split in needs if split not in sources.given]
+    hold_out = _to_hold_out(sources, needs)
+    folder = _folder(sources, cache, hold_out, trains)
+    return Prepared(cached_folder(folder, lambda new: _fill(Prepared(new), sources, hold_out, trains)))
+
+
+def is_prepared(sources: Sources, cache: Path, trains: bool) -> bool:
+    return _folder(sources, cache, _to_hold_out(sources, _NEEDED), trains).exists()
+
+
+def _to_hold_out(sources: Sources, needs: Iterable[str]) -> list[Fate]:
+    return [Fate[split.upper()] for split in needs if split not in sources.given]
+
+
+def _folder(sources: Sources, cache: Path, hold_out: list[Fate], trains: bool) -> Path:
     key = value_digest(
         RULES_VERSION,
         sources.direction,
@@ -45,9 +59,7 @@ def prepare(sources: Sources, cache: Path, needs: Iterable[str] = ("dev", "gate"
         [file_digest(file.path) for file in sources.vectors],
         {split: given.digest() for split, given in sources.given.items()},
     )
-    return Prepared(
-        cached_folder(cache / "prepared" / key, lambda new: _fill(Prepared(new), sources, hold_out, trains))
-    )
+    return cache / "prepared" / key
 
 
 def _fill(prepared: Prepared, sources: Sources, hold_out: list[Fate], trains: bool) -> None:
