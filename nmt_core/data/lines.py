@@ -1,4 +1,8 @@
-"""Lines of text from plain or compressed files. Only a line feed ends a line."""
+"""Lines of text from plain or compressed files.
+
+A line feed ends a line. A carriage return does so only in a file with no line feed: elsewhere a stray one would
+shift one side of a corpus against the other.
+"""
 
 import bz2
 import gzip
@@ -8,6 +12,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,12 +48,26 @@ def file_lines(path: Path, name: str, encoding: str = "utf-8") -> Iterator[str]:
 
 def stream_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
     text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 2), ""), start=1):
+    for number, line in enumerate(_lines(text), start=1):
         if _NOT_TEXT.search(line):
             raise InputError(f"{name}, line {number}: {not_text(encoding)}")
-        ended, line = line.endswith("\n"), line.rstrip("\r\n")
-        if number == 1 and not ended and "\r" in line:
-            raise InputError(f"{name}: lines end in a carriage return alone. Save it with LF or CRLF.")
+        line = line.rstrip("\r\n")
         if len(line) > MAX_LINE_CHARACTERS:
             raise InputError(f"{name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. Split the line.")
         yield line.removeprefix("\ufeff") if number == 1 else line
+
+
+def _lines(text: IO[str]) -> Iterator[str]:
+    """Of an overlong line, only enough is read to refuse it."""
+    pieces = iter(lambda: text.readline(MAX_LINE_CHARACTERS + 2), "")
+    first = next(pieces, "")
+    if first.endswith("\n") or "\r" not in first:
+        yield from filter(None, chain([first], pieces))
+        return
+    rest = ""
+    for piece in chain([first], pieces):
+        *whole, rest = re.split("\r\n?|\n", rest + piece)
+        yield from whole
+        if len(rest) > MAX_LINE_CHARACTERS:
+            break
+    yield from filter(None, [rest])

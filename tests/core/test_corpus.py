@@ -58,12 +58,19 @@ def test_no_character_inside_a_line_shifts_the_alignment(tmp_path, insides):
         lambda text: text + "\n \n\n",
         lambda text: text.rstrip("\n"),
         lambda text: text.replace(" ", " \u00a0"),
+        lambda text: text.replace("\n", "\r"),
     ],
-    ids=["byte-order mark", "CRLF", "decomposed", "blank lines at the end", "no last line end", "spacing"],
+    ids=["byte-order mark", "CRLF", "decomposed", "blank lines at the end", "no last line end", "spacing", "CR"],
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, save):
     pattern = write_sides(tmp_path, "c", en="Good day\nnull\n1.0\n", de=save("Schöne Grüße\nNA\n1.0\n"))
     assert read(pattern, tmp_path) == [("Good day", "Schöne Grüße"), ("null", "NA"), ("1.0", "1.0")]
+
+
+def test_a_long_file_of_carriage_returns_keeps_every_line(tmp_path):
+    lines = [f"line {number}" for number in range(200_000)]
+    pattern = write_sides(tmp_path, "c", en="\r".join(lines), de="\n".join(lines))
+    assert read(pattern, tmp_path) == list(zip(lines, lines, strict=True))
 
 
 @pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("xz", lzma), ("bz2", bz2), ("GZ", gzip)])
@@ -88,11 +95,19 @@ def test_pair_stands_for_the_direction_in_either_order(tmp_path):
         ("a\nb\n\n\n", "x\n\n\n", r"has 2 lines but .* has 1"),
         ("a\nb\n", b"x\nGr\xfc\xdfe\n", r"c\.de, line 2: .*data\.encoding"),
         ("a\n", "x\n".encode("utf-16"), r"c\.de, line 1: .*data\.encoding"),
-        ("a\rb\r", "x\ry\r", "carriage return"),
+        ("a\r" + "b" * 3_000_000, "x\ry", "line 2: over 1,000,000 characters"),
         ("", "\n", "are empty"),
         ("a" * 1_000_001, "x", "line 1: over 1,000,000 characters"),
     ],
-    ids=["unequal", "unequal before blank lines", "latin-1", "utf-16", "old Mac", "empty", "one huge line"],
+    ids=[
+        "unequal",
+        "unequal before blank lines",
+        "latin-1",
+        "utf-16",
+        "huge after a carriage return",
+        "empty",
+        "one huge line",
+    ],
 )
 def test_a_faulty_corpus_is_refused_with_its_cause(tmp_path, en, de, message):
     with pytest.raises(InputError, match=message):
