@@ -32,13 +32,14 @@ _EXAMPLES: dict[Flow[..., Any], dict[str, Any]] = {
 
 def register_deployments() -> None:
     """One for each flow. Schedules and values that a user gave them in the UI are kept."""
-    is_shared = bool(Workspace.locate().server)
     with get_client(sync_client=True) as client:
         client.create_work_pool(_pool(POOL, sys.executable), overwrite=True)
-        if is_shared:
+        examples = dict(_EXAMPLES)
+        if Workspace.locate().server:
+            examples[shift_flow] = {}
             with suppress(ObjectAlreadyExists):  # it may have been made for Kubernetes
                 client.create_work_pool(_pool(TRAINING_POOL, "python3"))
-        for flow, example in [*_EXAMPLES.items(), *[(shift_flow, dict[str, Any]())] * is_shared]:
+        for flow, example in examples.items():
             try:
                 existing = client.read_deployment_by_name(f"{flow.name}/{flow.name}")
                 client.update_deployment(existing.id, DeploymentUpdate(**_definition(flow)))

@@ -21,8 +21,9 @@ from nmt_core.files import remove, value_digest
 from tasks.agenda import Turn, expected_gain
 from tasks.announcements import announce_links, announce_table, say
 from tasks.campaign import Campaign
-from tasks.challenge import evaluate_winner, promote_winner
+from tasks.challenge import promote_winner
 from tasks.contest import routes
+from tasks.findings import evaluate_winner
 from tasks.lanes import InterruptedJobError
 from tasks.leaderboard import leaderboard
 from tasks.lineage import Lineage
@@ -64,9 +65,8 @@ def direction_flow(sweep: str, direction: str) -> State[Any] | None:
 
 def _assist(campaign: Campaign, turn: Turn) -> None:
     board, direction = campaign.run.board, str(campaign.direction)
-    campaign.timetable.spent_before += (
-        time.time() - board.standings(direction)[direction].began - campaign.timetable.spent
-    )
+    leader_spent = time.time() - board.standing(direction).began
+    campaign.timetable.spent_before += leader_spent - campaign.timetable.spent
     train(campaign, on_spent=lambda: board.close_to_help(direction), waits=False)
 
 
@@ -75,13 +75,12 @@ def _sample(campaign: Campaign, turn: Turn) -> None:
     study, allows_more = campaign.study, False
     if campaign.trains:
         _get_ready(campaign)
-        allows_more = train(
-            campaign, count(study).ended + (0 if turn.is_first and count(study).complete else turn.quota or 0)
-        )
+        quota = 0 if turn.is_first and count(study).complete else turn.quota or 0
+        allows_more = train(campaign, count(study).ended + quota)
     scores, ended = [trial.values[0] for trial in trials(study, TrialState.COMPLETE)], count(study).ended
     board, direction, timetable = campaign.run.board, str(campaign.direction), campaign.timetable
     # Earlier turns took longer than their trials, and only the board knows by how much.
-    seconds = timetable.spent + max(0, board.standings(direction)[direction].seconds - timetable.spent_before)
+    seconds = timetable.spent + max(0, board.standing(direction).seconds - timetable.spent_before)
     gain = expected_gain(scores, ended) if allows_more else 0
     board.change(direction, stage="sampled", owner=None, quota=0, trials=ended, seconds=seconds, gain=gain)
 

@@ -44,7 +44,8 @@ class _Shifts:
             self.states[shift] = state.type if state else None
             if state and state.is_final():
                 del self.states[shift]
-                self.failures += [state.message or state.type.value] * (state.is_failed() or state.is_crashed())
+                if state.is_failed() or state.is_crashed():
+                    self.failures.append(state.message or state.type.value)
 
     @property
     def waiting(self) -> list[UUID]:

@@ -85,9 +85,8 @@ class Sizing:
     @property
     def vocabulary(self) -> int:
         """It grows with the square root of the corpus, like the number of common words."""
-        pieces = (4.0 if self.hardware.gpus else 5.0) * math.sqrt(
-            (self.summary and self.summary.distinct_characters) or self.characters
-        )
+        characters = (self.summary and self.summary.distinct_characters) or self.characters
+        pieces = (4.0 if self.hardware.gpus else 5.0) * math.sqrt(characters)
         return int(np.clip(round(pieces / 256) * 256, 1024, 32_000))
 
     @property

@@ -197,10 +197,9 @@ def _sources(corpus: str | Path, direction: str, settings: Settings) -> Iterator
     from nmt_core.data.sources import Sources
 
     reading = {key.removeprefix("data."): value for key, value in settings.items()}
+    config = DataConfig.parse({"train": str(corpus), **reading}, "data")
     with tempfile.TemporaryDirectory() as cache:
-        yield Sources.locate(
-            DataConfig.parse({"train": str(corpus), **reading}, "data"), Direction.parse(direction), Path(cache)
-        )
+        yield Sources.locate(config, Direction.parse(direction), Path(cache))
 
 
 @own_packages()

@@ -48,9 +48,8 @@ def train_one(
     # A gate is held out here too, or this model would have seen the sentences that its promotion turns on.
     prepared = prepare(Sources.locate(data, Direction.parse(direction), cache), cache)
     print(prepared.describe(), file=sys.stderr)
-    config = Sizing.of(prepared.summary, describe(device), asked.train.max_seconds, asked.train.max_updates).configure(
-        settings, start.config if start else None
-    )
+    sizing = Sizing.of(prepared.summary, describe(device), asked.train.max_seconds, asked.train.max_updates)
+    config = sizing.configure(settings, start.config if start else None)
 
     checkpoint = output.absolute().with_name(f"{output.absolute().name}.checkpoint")
     trainer = start_run(prepared, config, checkpoint, parent=start)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from statistics import fmean
 from typing import Literal
 
@@ -15,8 +16,17 @@ _USUAL_GAIN = 0.05  # of the best score, until a direction's own trials say othe
 _TURNS_FOR_EACH = 4  # in what is left of the total; more would spend too long opening directions
 
 
+class Wave(IntEnum):
+    """A direction starts once all of earlier waves have ended, since it may build on their models."""
+
+    MULTILINGUAL = 0
+    ORDINARY = 1
+    BACK_TRANSLATED = 2
+    ZERO_SHOT = 3
+
+
 class Standing(BaseModel):
-    wave: int = 1
+    wave: Wave = Wave.ORDINARY
     priority: float = 1
     stage: Literal["new", "sampled", "open", "closed", "done"] = "new"
     """An open direction's leader is training and welcomes help."""
@@ -51,12 +61,13 @@ def expected_gain(scores: Sequence[float], trials: int) -> float:
 
 def next_turn(standings: Mapping[str, Standing], total: Total, lanes: int) -> tuple[str, Turn] | None:
     """None if there is nothing to do until another machine ends its turn."""
-    wave = min((one.wave for one in standings.values() if one.stage != "done"), default=0)
+    wave = min((one.wave for one in standings.values() if one.stage != "done"), default=Wave.ZERO_SHOT)
     current = {name: one for name, one in standings.items() if one.wave == wave and one.stage != "done"}
     free = {name: one for name, one in current.items() if not one.owner}
-    shares_total = total.is_set and wave > 0
+    shares_total = total.is_set and wave != Wave.MULTILINGUAL
     if shares_total:
-        if sampled := _next_sample([one for one in standings.values() if one.wave], free, wave, total, lanes):
+        sharers = [one for one in standings.values() if one.wave != Wave.MULTILINGUAL]
+        if sampled := _next_sample(sharers, free, wave, total, lanes):
             return sampled
         if any(one.quota for one in current.values()):
             return None
@@ -66,7 +77,7 @@ def next_turn(standings: Mapping[str, Standing], total: Total, lanes: int) -> tu
 
 
 def _next_sample(
-    everyone: Sequence[Standing], free: Mapping[str, Standing], wave: int, total: Total, lanes: int
+    everyone: Sequence[Standing], free: Mapping[str, Standing], wave: Wave, total: Total, lanes: int
 ) -> tuple[str, Turn] | None:
     if new := [name for name, one in free.items() if one.stage == "new"]:
         quota = min(lanes, (total.trials or lanes * len(everyone)) // len(everyone))

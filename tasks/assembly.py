@@ -164,12 +164,9 @@ def store_winner(assembly: Assembly) -> Record:
     members, decode = assembly.candidate(winner)
     remove(campaign.scratch / "bundle")
     bundle = Bundle.combine(campaign.scratch / "bundle", members, decode)
-    name = f"{campaign.direction} challenger"
-    record = campaign.record.start_child(name, "challenger", f"{campaign.name}/{bundle.digest}")
+    record = campaign.start_challenger(bundle)
     _log_recipe(campaign, record, members, decode)
     record.log(winner.user_attrs["result"])
-    if not record.has_model():
-        record.log_model(bundle)
     remove(bundle.folder)
     return record
 

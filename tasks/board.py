@@ -66,6 +66,9 @@ class Board:
                 one.owner, one.quota, one.stage = None, 0, "new"
         return standings
 
+    def standing(self, direction: str) -> Standing:
+        return self.standings(direction)[direction]
+
     def results(self, direction: str | None = None) -> dict[str, DirectionResult]:
         return {
             name: DirectionResult.model_validate_json(text) for name, text in self._read("result", direction).items()

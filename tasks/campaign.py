@@ -6,7 +6,6 @@ from functools import cache, cached_property
 from typing import Any
 
 import optuna
-from optuna.trial import FrozenTrial, TrialState
 
 from nmt_core.bundle import Bundle
 from nmt_core.config import DecodeConfig, RunConfig, TrainConfig
@@ -20,15 +19,15 @@ from nmt_core.files import value_digest
 from nmt_core.metrics import NAMES
 from nmt_core.schema import Settings, flatten
 from nmt_core.sizing import Hardware, Sizing
-from search_spaces.space import ARCHITECTURE, START, Defaults
+from search_spaces.space import START, Defaults
 from search_spaces.strategy import Samplers, pruner_for, samplers_for
+from tasks.beginnings import adopt, starters
 from tasks.budget import Timetable
 from tasks.config import Budget
 from tasks.lineage import Lineage
-from tasks.studies import ask, best_first, describe, seed_for, studies_in, trials
+from tasks.studies import Study, ask, describe, seed_for, studies_in, trials
 from tasks.tracking import Record, tracking_in
 
-DEFAULT_ROLE = "default"
 _LENGTH_SETTINGS = {"train.max_updates", "train.max_epochs"}
 
 
@@ -119,6 +118,13 @@ class Campaign:
     def log_dataset(self, record: Record) -> None:
         record.log_dataset(self.prepared.summary, [*map(without_secrets, self.config.data.train)])
 
+    def start_challenger(self, bundle: Bundle) -> Record:
+        """A run that has this model. The caller ends it."""
+        record = self.record.start_child(f"{self.direction} challenger", "challenger", f"{self.name}/{bundle.digest}")
+        if not record.has_model():
+            record.log_model(bundle)
+        return record
+
     def next_trial(self) -> optuna.Trial:
         return ask(self.study, self.spaces.train, self._defaults, self._starters, self._samplers, self.run.owner)
 
@@ -152,61 +158,18 @@ class Campaign:
 
     @cached_property
     def _starters(self) -> dict[str, dict[str, Any]]:
-        """The first trials' params, by role.
-
-        They are the best on the latest other data if there is any, the untuned default, and then one trial
-        of each other architecture, which a few random draws could miss. A sampler that has a past needs none of those.
-        """
-        space, defaults = self.spaces.train, self.sizing.defaults
-        default, settings = space.nearest({}, defaults)
-        others = [name for name in space.domains[ARCHITECTURE].corners() if name != settings[ARCHITECTURE]]
-        if self.config.search.sampler == "transfer" and any(
-            len(past.trials) > 2 for past in self.studies.pasts(self.study)
-        ):
-            others = []
-        starters = {DEFAULT_ROLE: default}
-        if START in default:
-            starters["first fine-tuned"] = default | {START: "parent"}
-        starters |= {f"first {name}": {ARCHITECTURE: name} for name in others}
-        for study in reversed(self._other_studies(self._family)):
-            if not study.study_name.startswith(self._same_data) and (ranked := best_first(study)):
-                best = space.nearest(ranked[0].user_attrs["settings"], defaults)[0]
-                return starters if best in starters.values() else {"best so far": best, **starters}
-        return starters
+        pasts = self.studies.pasts(self.study) if self.config.search.sampler == "transfer" else ()
+        is_informed = any(len(past.trials) > 2 for past in pasts)
+        on_other_data = [one for one in self._kin(self._family) if not one.study_name.startswith(self._same_data)]
+        return starters(self.spaces.train, self.sizing.defaults, on_other_data, is_informed)
 
     def adopt_trials(self) -> int:
         """Copy in the trials that this sweep ran on this data under another space, where they still fit."""
-        known = {trial.user_attrs.get("result", {}).get("run_id") for trial in trials(self.study)}
-        adopted = 0
-        for study in self._other_studies(self._same_data):
-            for trial in trials(study, TrialState.COMPLETE, TrialState.PRUNED):
-                if trial.user_attrs["result"]["run_id"] not in known and (fitted := self._refitted(trial)):
-                    self.study.add_trial(fitted)
-                    known.add(trial.user_attrs["result"]["run_id"])
-                    self.timetable.spent_before += trial.user_attrs["result"]["budget_seconds"]
-                    adopted += 1
-        self.study.refresh()
-        return adopted
+        adopted = adopt(self.study, self._kin(self._same_data), self.spaces.train, self.sizing)
+        self.timetable.spent_before += sum(trial.user_attrs["result"]["budget_seconds"] for trial in adopted)
+        return len(adopted)
 
-    def _refitted(self, trial: FrozenTrial) -> FrozenTrial | None:
-        space, config = self.spaces.train, trial.user_attrs["config"]
-        own_sizing = replace(self.sizing, seconds=trial.user_attrs["result"]["sized_for"])
-        params, settings = space.nearest(config, own_sizing.defaults)
-        would_be = own_sizing.configure(settings).flat()
-        if any(would_be.get(path) != config.get(path) for path in {*settings, *trial.user_attrs["settings"]}):
-            return None
-        attributes = dict(trial.user_attrs)
-        if attributes.get("role") == DEFAULT_ROLE and params != space.nearest({}, own_sizing.defaults)[0]:
-            del attributes["role"]
-        return optuna.trial.create_trial(
-            state=trial.state,
-            value=trial.value,
-            params=params,
-            distributions=space.distributions(params),
-            user_attrs=attributes,
-            intermediate_values=trial.intermediate_values,
-        )
-
-    def _other_studies(self, prefix: str) -> list[optuna.Study]:
+    def _kin(self, prefix: str) -> list[Study]:
+        """Its other train studies, oldest first."""
         names = [name for name in self.studies.names(prefix) if name.endswith("/train")]
         return [self.studies.open(name) for name in names if name != self.study.study_name]

@@ -17,6 +17,11 @@ from nmt_core.errors import InputError
 from nmt_core.schema import Section, Settings, Strings, flatten, nest, read_yaml
 from search_spaces.config import Search
 
+_LOCATIONS = tuple(f"data.{key}" for key in ("train", *HELD_OUT_SPLITS, "references", "monolingual", "vectors"))
+_NAMES_OR_PATHS = "space", "parent", "teacher"
+_SWEEP_WIDE = {"name", "directions", "objective", "overrides", "total", "multilingual", "zero_shot"}
+_MODEL_SECTIONS = {"tokenizer", "model", "context", "train", "decode", "ensemble"}
+
 
 class Budget(Section):
     """For each direction; whichever limit is reached first ends it. With neither: 24 trials or 30 minutes."""
@@ -189,13 +194,9 @@ class SweepConfig(Section):
 
     def with_locations(self, change: Callable[[str], str]) -> Self:
         def changed(value: Any) -> Any:
-            return (
-                [*map(changed, value)]
-                if isinstance(value, list)
-                else change(value)
-                if isinstance(value, str)
-                else value
-            )
+            if isinstance(value, list):
+                return [*map(changed, value)]
+            return change(value) if isinstance(value, str) else value
 
         def moved(settings: Settings) -> dict[str, Any]:
             return {key: changed(value) if key.startswith(_LOCATIONS) else value for key, value in settings.items()}
@@ -209,9 +210,3 @@ def _dotted(changes: Settings) -> dict[str, Any]:
     """A space written in place stays whole."""
     whole = {key: value for key, value in changes.items() if key == "space"}
     return flatten({key: value for key, value in changes.items() if key not in whole}) | whole
-
-
-_LOCATIONS = tuple(f"data.{key}" for key in ("train", *HELD_OUT_SPLITS, "references", "monolingual", "vectors"))
-_NAMES_OR_PATHS = "space", "parent", "teacher"
-_SWEEP_WIDE = {"name", "directions", "objective", "overrides", "total", "multilingual", "zero_shot"}
-_MODEL_SECTIONS = {"tokenizer", "model", "context", "train", "decode", "ensemble"}

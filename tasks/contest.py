@@ -34,7 +34,10 @@ def routes(campaign: Campaign) -> dict[str, Bundle]:
         if shared and lineage.planned.is_zero_shot:
             for legs in _bridges(direction, [*map(Direction.parse, shared.manifest.directions)])[:_MOST_BRIDGES]:
                 found[f"multilingual pivot through {legs[0].target}"] = Bundle.pivot(*map(shared.towards, legs))
-    return dict(reversed({bundle.digest: (name, bundle) for name, bundle in reversed(found.items())}.values()))
+    distinct: dict[str, str] = {}  # two champions may be directions of this same multilingual model
+    for name, bundle in found.items():
+        distinct.setdefault(bundle.digest, name)
+    return {name: found[name] for name in distinct.values()}
 
 
 def _bridges(direction: Direction, known: list[Direction]) -> list[tuple[Direction, Direction]]:
@@ -49,19 +52,18 @@ def _bridges(direction: Direction, known: list[Direction]) -> list[tuple[Directi
 
 def _champion_pivots(campaign: Campaign) -> Iterator[tuple[str, Bundle]]:
     """After English, the bridges whose weaker champion scored best."""
-    catalogue, ranked = campaign.tracking.catalogue, []
-    for legs in _bridges(campaign.direction, catalogue.served()):
-        first, second = map(catalogue.require_champion, legs)
-        ranked.append(
-            (legs[0].target.lower() != "en", -min(first.gate_bleu or 0, second.gate_bleu or 0), legs, first, second)
-        )
-    for *_, legs, first, second in sorted(ranked):
+    catalogue = campaign.tracking.catalogue
+    bridges = _bridges(campaign.direction, catalogue.served())
+    champions = {legs[0].target: [*map(catalogue.require_champion, legs)] for legs in bridges}
+
+    def rank(bridge: str) -> tuple[bool, float]:
+        return bridge.lower() != "en", -min(champion.gate_bleu or 0 for champion in champions[bridge])
+
+    for bridge in sorted(champions, key=rank):
+        first, second = champions[bridge]
         bundles = catalogue.bundle(first.uri), catalogue.bundle(second.uri)
         if not any(bundle.legs for bundle in bundles):
-            yield (
-                f"pivot through {legs[0].target} (versions {first.version} and {second.version})",
-                Bundle.pivot(*bundles),
-            )
+            yield f"pivot through {bridge} (versions {first.version} and {second.version})", Bundle.pivot(*bundles)
 
 
 def hold_contest(campaign: Campaign, assembly: Assembly | None, others: dict[str, Bundle]) -> Outcome:
@@ -81,11 +83,8 @@ def hold_contest(campaign: Campaign, assembly: Assembly | None, others: dict[str
     if winner not in others:
         assert assembly
         return Outcome(store_winner(assembly), winner, results)
-    bundle, name = others[winner], f"{campaign.direction} challenger"
-    record = campaign.record.start_child(name, "challenger", f"{campaign.name}/{bundle.digest}")
+    record = campaign.start_challenger(others[winner])
     record.log(results[winner], tags={"route": winner})
-    if not record.has_model():
-        record.log_model(bundle)
     return Outcome(record, winner, results)
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from nmt_core.bundle import Bundle
 from nmt_core.data.direction import MULTILINGUAL, Direction
 from nmt_core.errors import InputError
+from tasks.agenda import Wave
 from tasks.catalogue import model_name
 from tasks.models import find_model
 from tasks.planning import Planned
@@ -71,7 +72,7 @@ class Lineage:
             return None
         versions = {str(one.version): one.tags for one in self._registry.versions(direction)}
         planned, version = self.run.plan.directions.get(direction), str(champion.version)
-        builds_on_others = planned and (planned.wave > 1 or planned is self.planned)
+        builds_on_others = planned and (planned.wave > Wave.ORDINARY or planned is self.planned)
         while builds_on_others and (tags := versions.pop(version)).get("sweep") == self.run.config.name:
             if tags.get("replaced") not in versions:
                 break

@@ -1,6 +1,7 @@
 """What a sweep will do, worked out and checked before anything starts."""
 
 import json
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -18,6 +19,7 @@ from nmt_core.errors import InputError
 from nmt_core.files import value_digest
 from nmt_core.schema import flatten
 from search_spaces.space import Spaces, read_space
+from tasks.agenda import Wave
 from tasks.config import Budget, SweepConfig
 from tasks.workspace import Workspace
 
@@ -48,9 +50,12 @@ class Planned:
         return not self.is_zero_shot and bool({"single", "fine-tuned"} & {*self.config.candidates})
 
     @property
-    def wave(self) -> int:
-        """A direction starts once all of earlier waves have ended, since it may build on their models."""
-        return 0 if not self.sources else 3 if self.is_zero_shot else 2 if self.sources.monolingual else 1
+    def wave(self) -> Wave:
+        if not self.sources:
+            return Wave.MULTILINGUAL
+        if self.is_zero_shot:
+            return Wave.ZERO_SHOT
+        return Wave.BACK_TRANSLATED if self.sources.monolingual else Wave.ORDINARY
 
 
 @lru_cache(64)
@@ -68,11 +73,8 @@ class Plan:
         """Refuses a faulty space, an unknown direction or a missing file."""
         plan, written, missing = cls(config, {}), dict[str, Any](), list[InputError]()
         directions = dict.fromkeys(direction for pattern in config.directions for direction in _expand(pattern, config))
-        for pattern, key in (
-            dict.fromkeys(config.zero_shot, "zero_shot") | dict.fromkeys(config.overrides, "overrides")
-        ).items():
-            if not any(fnmatchcase(str(direction), pattern) for direction in directions):
-                raise InputError(f"{key}: {pattern} matches none of the sweep's directions. Mend it, or remove it.")
+        _require_matches("zero_shot", config.zero_shot, directions)
+        _require_matches("overrides", config.overrides, directions)
         if (config.total.trials or len(directions)) < len(directions):
             raise InputError(f"total.trials must be at least {len(directions)}, so that each direction gets a model.")
 
@@ -112,7 +114,8 @@ class Plan:
     @property
     def most_trials(self) -> int | None:
         """That any one direction may run. None if one is limited only by time."""
-        trained = [one for one in self.directions.values() if one.wave < 3 or (one.sources and one.sources.monolingual)]
+        everyone = self.directions.values()
+        trained = [one for one in everyone if not one.is_zero_shot or (one.sources and one.sources.monolingual)]
         counts = [planned.config.budget.or_usual().trials or 0 for planned in trained]
         return max(counts) if counts and all(counts) else None
 
@@ -141,6 +144,12 @@ class Plan:
             except InputError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
+
+
+def _require_matches(key: str, patterns: Iterable[str], directions: Collection[Direction]) -> None:
+    for pattern in patterns:
+        if not any(fnmatchcase(str(direction), pattern) for direction in directions):
+            raise InputError(f"{key}: {pattern} matches none of the sweep's directions. Mend it, or remove it.")
 
 
 def _without_training_text(

@@ -19,7 +19,8 @@ from nmt_core.evaluation import Evaluation
 from nmt_core.files import remove
 from nmt_core.training.progress import Progress
 from tasks.announcements import announce_failure, say
-from tasks.campaign import DEFAULT_ROLE, Campaign
+from tasks.beginnings import DEFAULT_ROLE
+from tasks.campaign import Campaign
 from tasks.lanes import InterruptedJobError, JobError
 from tasks.studies import trials
 from tasks.tracking import Record

@@ -13,7 +13,7 @@ from nmt_core.data.encoded import EncodedPairs
 from nmt_core.data.tokenizer import EOS
 from nmt_core.models import build_model
 from nmt_core.search.base import Request
-from nmt_core.search.strategies import search
+from nmt_core.search.stepwise import search
 from nmt_core.training.update import Learner
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

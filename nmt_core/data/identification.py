@@ -58,12 +58,8 @@ def foreign_language(text: str, language: str) -> str | None:
     if len(text) < _SHORTEST or (other := guess(text)) in (None, language):
         return None
     scores = _log_likelihoods(text.lower())
-    known = other in scores and language in scores
-    return (
-        other
-        if known and other == max(scores, key=scores.__getitem__) and scores[other] - scores[language] > _MARGIN
-        else None
-    )
+    agrees = language in scores and other == max(scores, key=scores.__getitem__)
+    return other if other and agrees and scores[other] - scores[language] > _MARGIN else None
 
 
 def likeliest(text: str, codes: Sequence[str]) -> tuple[str, float]:

@@ -88,9 +88,8 @@ class _Reader:
         if not (known[0] and known[1] and len(known[0].lengths) == len(known[1].lengths)):
             write_rows(read := self._pool.path("read"), corpus)
             for side, (key, language) in enumerate(zip(keys, corpus.direction, strict=True)):
-                size = write_rows(
-                    path := self._pool.path(f"column.{self.count}"), ([row[side]] for row in read_rows(read))
-                )
+                path = self._pool.path(f"column.{self.count}")
+                size = write_rows(path, ([row[side]] for row in read_rows(read)))
                 if key not in self._columns or len(self._columns[key].lengths) != size:
                     lengths, prints, exact, _ = Features.of(((row[0], "") for row in read_rows(path)), (None, None))
                     self._columns[key] = _Column(self.count, language, lengths[:, 0], prints[:, 0], exact)

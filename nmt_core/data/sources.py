@@ -71,10 +71,9 @@ class Sources:
                 train.append(_corpus(pattern, config, direction, cache))
         if train and not trains:
             raise InputError(f"only some of the training corpora have {direction}.")
-        splits = [split for split in HELD_OUT_SPLITS if getattr(config, split)] + [
-            f"test.{name}" for name in config.tests
-        ]
-        holds_out = train and not (config.dev and config.gate)
+        splits = [split for split in HELD_OUT_SPLITS if getattr(config, split)]
+        splits += [f"test.{name}" for name in config.tests]
+        held_out_of = config.train if train and not (config.dev and config.gate) else []
         return cls(
             direction,
             config,
@@ -82,12 +81,7 @@ class Sources:
             {split: HeldOutSet.locate(config, split, direction, cache) for split in splits},
             _files(config.vectors.get("train", []), "vectors", direction, cache),
             _files([*filter(None, [config.monolingual])], "monolingual text", direction, cache),
-            [
-                corpus
-                for pattern in config.train
-                if holds_out
-                for corpus in _from_hub(pattern, config, direction, cache)
-            ],
+            [corpus for pattern in held_out_of for corpus in _from_hub(pattern, config, direction, cache)],
         )
 
     @property

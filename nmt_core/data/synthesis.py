@@ -32,11 +32,8 @@ def back_translated(prepared: Prepared, sources: Sources, model: str, translate:
     """With the monolingual text as further targets, and its translations as their sources (Sennrich et al., 2016)."""
 
     def fill(new: Prepared, summary: Summary) -> None:
-        held_out = {
-            *fingerprints_of(
-                row for split in summary.pairs if split != "train" for row in prepared.rows(split)
-            ).tolist()
-        }
+        unseen = (row for split in summary.pairs if split != "train" for row in prepared.rows(split))
+        held_out = set(fingerprints_of(unseen).tolist())
         known = held_out | {fingerprint(pair.target) for pair in prepared.pairs("train")}
         made = _translated(_new_lines(sources, known), translate)
         pairs = (Pair(source, target) for target, source in made if fingerprint(source) not in held_out)

@@ -54,11 +54,8 @@ class Course:
 
     @classmethod
     def _multilingual(cls, pool: Pool, config: RunConfig) -> "Course":
-        (vocabulary, encoded), train, pairs = (
-            encode_pool(pool, config.tokenizer),
-            config.train,
-            pool.summary.pairs["train"],
-        )
+        vocabulary, encoded = encode_pool(pool, config.tokenizer)
+        train, pairs = config.train, pool.summary.pairs["train"]
 
         def draw(number: int) -> EncodedPairs:
             return encoded.sample(train.temperature, np.random.default_rng([train.seed, number]))

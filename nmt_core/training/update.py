@@ -86,8 +86,10 @@ class Learner:
             self.average.lerp_(self.optimizer.weights, rates[1])
 
     def _differentiate(self, batch: Batch, shortlist: Tensor | None, bias: Tensor | None) -> None:
-        config, model, batch = self.config, self.model, self.model.pose(batch, self.generator)
-        targets, (passes, batch) = batch.target.tokens.flatten(), (2, batch.twice()) if config.rdrop else (1, batch)
+        config, model = self.config, self.model
+        batch = model.pose(batch, self.generator)
+        targets = batch.target.tokens.flatten()
+        passes, batch = (2, batch.twice()) if config.rdrop else (1, batch)
         largest = max(batch.source.tokens.numel(), batch.target.tokens.numel()) * model.width
         embedding = model.embedding.detach()
         dropout = Dropout.draw(config.dropout, largest, embedding, self.generator, config.layerdrop)

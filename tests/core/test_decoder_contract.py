@@ -13,7 +13,7 @@ from nmt_core.models.dropout import Dropout
 from nmt_core.search.base import Effort
 from nmt_core.search.decoder import SearchShape
 from nmt_core.search.ensemble import Ensemble
-from nmt_core.search.strategies import search
+from nmt_core.search.stepwise import search
 from tests.helpers import (
     VARIANTS,
     best_tokens,

@@ -27,7 +27,7 @@ from nmt_core.runtime.search_graphs import Resident
 from nmt_core.search.base import Effort
 from nmt_core.search.decoder import SearchShape
 from nmt_core.search.ensemble import Ensemble
-from nmt_core.search.strategies import search
+from nmt_core.search.stepwise import search
 from nmt_core.training.trainer import Trainer
 from tests.helpers import SMALL, VARIANTS, encoded, needs_gpu, padded, random_model, random_sentences, request_for
 
