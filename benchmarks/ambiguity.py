@@ -20,12 +20,17 @@ _VECTOR_SIZE = 64
 
 def write_cases(folder: Path, clue: Clue) -> DataConfig:
     """The pronoun goes by the thing that was named before, or that the picture shows. No sentence is in two sets."""
-    random, things, qualities = np.random.default_rng(0), list(_THINGS), list(_QUALITIES)
-    looks, numbers = random.normal(size=(len(things), _VECTOR_SIZE)), iter(random.permutation(3000))
+    random = np.random.default_rng(0)
+    things = list(_THINGS)
+    qualities = list(_QUALITIES)
+    looks = random.normal(size=(len(things), _VECTOR_SIZE))
+    numbers = iter(random.permutation(3000))
     for split, size in _SIZES.items():
-        shown, pairs = random.integers(len(things), size=size), list[tuple[str, str]]()
+        shown = random.integers(len(things), size=size)
+        pairs = list[tuple[str, str]]()
         for thing, number in zip((things[at] for at in shown), numbers, strict=False):
-            quality, digits = qualities[random.integers(len(qualities))], " ".join(str(number))
+            quality = qualities[random.integers(len(qualities))]
+            digits = " ".join(str(number))
             if clue == "previous":
                 pairs.append((f"A {thing}, number {digits}.", f"{_THINGS[thing]}, Nummer {digits}."))
             pairs.append(

@@ -27,7 +27,9 @@ _REPORTS = 10
 def own_starts(folder: Path, trials: int) -> list[float]:
     """When each trial of a sweep began. Its one lane reports ten times and hands over a small, finished model."""
     write_corpus(folder, {"train": 500})
-    data, starts, random = {"train": f"{folder}/generated-train.{{lang}}"}, list[float](), np.random.default_rng(0)
+    data = {"train": f"{folder}/generated-train.{{lang}}"}
+    starts = list[float]()
+    random = np.random.default_rng(0)
     small = {"train.max_updates": 2, "model.width": 8}
     model = Bundle.open(nmtsweep.train("en-de", data["train"], None, folder / "model", small).output)
 
@@ -50,10 +52,8 @@ def own_starts(folder: Path, trials: int) -> list[float]:
                 return Evaluation.model_validate({**figures, **texts, "sentences": len(lines)})
             starts.append(time.perf_counter())
             config: RunConfig = arguments[1]
-            self.score, progress = (
-                50 - abs(np.log(config.train.learning_rate / 0.007)) + random.normal(0, 0.2),
-                Progress(),
-            )
+            self.score = 50 - abs(np.log(config.train.learning_rate / 0.007)) + random.normal(0, 0.2)
+            progress = Progress()
             for step in range(1, _REPORTS + 1):
                 curves = dict.fromkeys(["learning_rate", "train_loss", "dev_loss", "dev_bleu"], self.score)
                 progress.validations.append(

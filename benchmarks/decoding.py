@@ -61,7 +61,10 @@ _UPDATES_TIMED = 60
 
 class Benchmark:
     def __init__(self, data: Path, folder: Path, seconds: float, threads: int) -> None:
-        self.figures, self._data, self._folder, self._seconds = Figures(), data, folder, seconds
+        self.figures = Figures()
+        self._data = data
+        self._folder = folder
+        self._seconds = seconds
         self._device, self._threads = open_device().type, threads
 
     @cached_property
@@ -127,7 +130,8 @@ class Benchmark:
 
     def _against_ctranslate2(self, label: str, specimen: Specimen) -> None:
         bundle, on_cpu = specimen.bundle, self._device == "cpu"
-        ours, theirs = str(bundle.folder), str(export_ctranslate2(bundle, self._folder / label))
+        ours = str(bundle.folder)
+        theirs = str(export_ctranslate2(bundle, self._folder / label))
         peer = {"compute_type": "int8" if on_cpu else "float16", "threads": self._threads}
         contenders: dict[str, tuple[str, str, dict[str, Any]]] = {
             "fast": ("nmtsweep", ours, FAST if on_cpu else {}),
@@ -166,7 +170,8 @@ class Benchmark:
         self, label: str, engines: dict[str, Translate], pairs: Sequence[Pair], rounds: int = _ROUNDS
     ) -> dict[str, float]:
         """Median sentences a second. They take turns, so that a change in the machine's pace meets them all."""
-        sources, seconds = [pair.source for pair in pairs], {name: list[float]() for name in engines}
+        sources = [pair.source for pair in pairs]
+        seconds = {name: list[float]() for name in engines}
         for translate in engines.values():
             for warm_up in [sources[:100]] if self._device == "cpu" else [sources] * 2:
                 translate(warm_up)

@@ -51,7 +51,8 @@ def _measure(figures: Figures, label: str, command: Sequence[object], work: Path
 @contextmanager
 def _champion(folder: Path) -> Iterator[Path]:
     """A workspace with a model of captions, and everyday sentences that it never saw as small.LANG and large.LANG."""
-    specimen, tatoeba = Specimen.trained(multi30k(folder), "en-de", {}, 100), beside(folder, "tatoeba-small")
+    specimen = Specimen.trained(multi30k(folder), "en-de", {}, 100)
+    tatoeba = beside(folder, "tatoeba-small")
     with new_workspace() as work:
         for side, language in enumerate(("en", "de")):
             path = next(tatoeba.glob(f"train.en-de.{language}*")) if tatoeba else None
@@ -104,7 +105,8 @@ def _over_http(figures: Figures, work: Path) -> None:
             assert server.stderr
             address = re.findall(r"http://\S+\d", server.stderr.readline())[0]
             for size in ("gate", *_SIZES):
-                lines, started = (work / f"{size}.en").read_text().splitlines(), time.perf_counter()
+                lines = (work / f"{size}.en").read_text().splitlines()
+                started = time.perf_counter()
                 for start in range(0, len(lines), 2000):
                     body = {"q": lines[start : start + 2000], "source": "en", "target": "de"}
                     httpx.post(f"{address}/translate", json=body, timeout=120, trust_env=False).raise_for_status()
@@ -122,7 +124,8 @@ def _through_prefect(figures: Figures, work: Path, address: str) -> None:
         def run(deployment: str, **parameters: Any) -> float:
             """Returns when it was submitted."""
             time.sleep(_SECONDS_TO_SETTLE)
-            found, submitted = api.get(f"deployments/name/{deployment}").json()["id"], time.time()
+            found = api.get(f"deployments/name/{deployment}").json()["id"]
+            submitted = time.time()
             own = api.post(f"deployments/{found}/create_flow_run", json={"parameters": parameters}).json()["id"]
             while (state := api.get(f"flow_runs/{own}").json()["state_type"]) != "COMPLETED":
                 if state in ("FAILED", "CRASHED"):

@@ -41,7 +41,8 @@ def peak_update_bytes(config: RunConfig, pairs: EncodedPairs, vocabulary_size: i
     model = build_model(config.model, vocabulary_size)
     model.initialise(torch.Generator().manual_seed(0))
     batches = Batches(pairs, config.train.batch_tokens, model.packs_sentences)
-    learner, batch = (Learner(model, config.train, torch.device("cpu"), batches.mean_tokens), next(batches.stream()))
+    learner = Learner(model, config.train, torch.device("cpu"), batches.mean_tokens)
+    batch = next(batches.stream())
     with _PeakMemory() as memory:  # type: ignore[no-untyped-call]
         learner.plain_update(*batch)
     return memory.peak

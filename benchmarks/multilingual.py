@@ -72,7 +72,8 @@ def fine_tuning(folder: Path, figures: Figures) -> None:
     """The parent has every direction among the five languages but Dutch to German and back."""
     if not (massive := beside(folder, "massive51")):
         return
-    data, ways = DataConfig.parse(splits_in(massive)), permutations(["en", "nl", "de", "it", "ro"], 2)
+    data = DataConfig.parse(splits_in(massive))
+    ways = permutations(["en", "nl", "de", "it", "ro"], 2)
     others = [Sources.locate(data, Direction(*way), KEPT_IN) for way in ways if {*way} != {"nl", "de"}]
     few = prepared_from(_divided(data, "nl-de", 2000)[0], "nl-de")
     jobs = [
@@ -96,22 +97,22 @@ def back_translation(folder: Path, figures: Figures) -> None:
     sources = Sources.locate(data.model_copy(update={"monolingual": str(rest)}), Direction("en", "de"), KEPT_IN)
     joined = back_translated(plain.prepared, sources, reverse.bundle.digest, translator_for(reverse.bundle).stream)
     (helped,) = a_core_each([partial(Specimen.trained_on, joined, {}, 40)])
-    figures["parallel_only_bleu"], figures["back_translated_bleu"] = plain.scored().bleu, helped.scored().bleu
+    figures["parallel_only_bleu"] = plain.scored().bleu
+    figures["back_translated_bleu"] = helped.scored().bleu
 
 
 def all_languages(folder: Path, figures: Figures) -> None:
     if not (massive := beside(folder, "massive51")):
         return
-    data, languages = (
-        DataConfig.parse(splits_in(massive)),
-        [path.name.split(".")[1] for path in massive.glob("train.*")],
-    )
+    data = DataConfig.parse(splits_in(massive))
+    languages = [path.name.split(".")[1] for path in massive.glob("train.*")]
     with new_workspace() as work:
         started = time.perf_counter()
         pool = prepare_pool(
             [Sources.locate(data, Direction(*way), work) for way in permutations(sorted(languages), 2)], [], work
         )
-        figures["pool_seconds"], figures["pool_directions"] = time.perf_counter() - started, len(pool.layout.links)
+        figures["pool_seconds"] = time.perf_counter() - started
+        figures["pool_directions"] = len(pool.layout.links)
         figures["pool_megabytes"] = sum(path.stat().st_size for path in pool.folder.iterdir()) / 1e6
         figures["pool_million_pairs"] = pool.summary.pairs["train"] / 1e6
         shared = Specimen.trained_on(pool, {}, 90).bundle

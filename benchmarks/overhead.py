@@ -44,7 +44,8 @@ def bookkeeping(folder: Path, figures: Figures) -> None:
     figures["tutorial_milliseconds"] = statistics.fmean(tutorial)
     figures["trial_100_milliseconds"] = early = milliseconds_before(starts, 150, 100)
     figures["trial_5000_milliseconds"] = late = milliseconds_before(starts, 5000, 100)
-    figures["bookkeeping_ratio"], figures["growth"] = statistics.fmean(tutorial) / early, late / early
+    figures["bookkeeping_ratio"] = statistics.fmean(tutorial) / early
+    figures["growth"] = late / early
 
 
 def share(folder: Path, figures: Figures) -> None:
@@ -90,16 +91,12 @@ def thousands(folder: Path, figures: Figures) -> None:
         return
     with new_workspace() as work, services() as (prefect, mlflow):
         more = {"budget": {"trials": 20}, "fixed": _TINY, "search": {"decodings": 1}}
-        file, started = (
-            write_sweep(work, "thousands", ["en-*", "*-en"], _cut(massive, work), **more),
-            time.perf_counter(),
-        )
+        file = write_sweep(work, "thousands", ["en-*", "*-en"], _cut(massive, work), **more)
+        started = time.perf_counter()
         with subprocess.Popen([*NMTSWEEP, "sweep", str(file)], stdout=subprocess.DEVNULL) as sweep:
             memory = list(_memory_while(sweep))
-        figures["thousands_minutes"], figures["thousands_exit_status"] = (
-            (time.perf_counter() - started) / 60,
-            sweep.returncode,
-        )
+        figures["thousands_minutes"] = (time.perf_counter() - started) / 60
+        figures["thousands_exit_status"] = sweep.returncode
         for tenth in (1, 5, 9):
             figures[f"thousands_megabytes_at_{tenth}0_percent"] = memory[len(memory) * tenth // 10]
         workspace, tracking = Workspace.open(), open_registry().tracking
@@ -136,20 +133,23 @@ def directions(folder: Path, figures: Figures) -> None:
         figures["dry_run_seconds"] = seconds_of(
             "sweep", write_sweep(work, "all", ["*-*"], splits_in(massive)), "--dry-run"
         )
-        client, tags = open_registry().tracking.client, {f"figure {number}": "1.0" for number in range(16)}
+        client = open_registry().tracking.client
+        tags = {f"figure {number}": "1.0" for number in range(16)}
         for source, target in permutations([path.name.split(".")[1] for path in massive.glob("train.*")], 2):
             name = client.create_registered_model(f"nmtsweep-{source}-{target}").name
             client.set_registered_model_alias(
                 name, "champion", client.create_model_version(name, str(work), tags=tags).version
             )
-        figures["champions_listed"], figures["champions_seconds"] = len(nmtsweep.champions()), seconds_of("champions")
+        figures["champions_listed"] = len(nmtsweep.champions())
+        figures["champions_seconds"] = seconds_of("champions")
 
 
 def workers(folder: Path, figures: Figures) -> None:
     """8 equal trials of one direction, on one worker and then two, with a core each. The head shares those cores."""
     if not (programs := postgres_programs()):
         return
-    fixed, data = {"train.max_updates": 60, "train.validations": 1}, multi30k(folder).model_dump(exclude={"test"})
+    fixed = {"train.max_updates": 60, "train.validations": 1}
+    data = multi30k(folder).model_dump(exclude={"test"})
     more = {
         "space": {"train.learning_rate": {"low": 0.005, "high": 0.01}},
         "search": {"pruner": "none", "decodings": 1},

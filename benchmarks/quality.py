@@ -58,7 +58,8 @@ def _speeds(specimen: Specimen, **decode: object) -> dict[str, float]:
     translator = translator_for(
         specimen.bundle, {f"decode.{key}": value for key, value in {**decode, "batch_size": 32}.items()}
     )
-    lines, rates = [pair.source for pair in specimen.test], dict[str, list[float]]()
+    lines = [pair.source for pair in specimen.test]
+    rates = dict[str, list[float]]()
     for _ in range(3):
         for name, batches in (("batch_32", [lines[:480]]), ("batch_1", [[line] for line in lines[:80]])):
             started = time.perf_counter()
@@ -141,10 +142,8 @@ def phrase(folder: Path, figures: Figures) -> None:
         baseline = Specimen(Bundle.open(nmtsweep.export("en-de", work / "model")), prepared_from(data, "en-de"))
         (neural,) = a_core_each([partial(Specimen.trained, data, "en-de", {}, 180)])
         for name, specimen in (("phrase", baseline), ("neural", neural)):
-            translations, references = (
-                specimen.scored(text="plain").translations,
-                [pair.target for pair in specimen.test],
-            )
+            translations = specimen.scored(text="plain").translations
+            references = [pair.target for pair in specimen.test]
             figures[f"tokenised_{name}_bleu"] = (
                 BLEU(tokenize="none", force=True).corpus_score(translations, [references]).score
             )
@@ -184,7 +183,8 @@ def tuning(folder: Path, figures: Figures) -> None:
         runs = list(tracking.runs(tracking.experiment("tuning"), kind="train"))
         best = max(runs, key=lambda run: run.data.metrics.get("dev_bleu", 0))
         single = nmtsweep.evaluate(f"runs:/{best.info.run_id}/model", data["test"]).bleu
-    figures["tuning_trials"], figures["tuning_ensemble_size"] = len(runs), findings.ensemble_size
+    figures["tuning_trials"] = len(runs)
+    figures["tuning_ensemble_size"] = findings.ensemble_size
     figures["untuned_bleu"] = findings.default_bleu
     for name, bleu in (("tuned_single", single), ("tuned_ensemble", findings.test_bleu)):
         figures[f"{name}_bleu"], figures[f"{name}_ratio"] = bleu, bleu / findings.default_bleu

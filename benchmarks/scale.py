@@ -98,7 +98,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             lines = islice(cycle(pair.source for pair in pairs), count)
             seconds, megabytes = stream(specimen.bundle.folder, lines, Path(folder))
-        figures[f"translate_{count}_seconds"], figures[f"translate_{count}_peak_megabytes"] = seconds, megabytes
+        figures[f"translate_{count}_seconds"] = seconds
+        figures[f"translate_{count}_peak_megabytes"] = megabytes
     figures.finish(arguments.json)
 
 

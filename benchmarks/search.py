@@ -51,7 +51,8 @@ class Table:
             for params, row in zip(self.params, rows, strict=True):
                 params[name] = levels.index(row[name]) if is_number else row[name]
         self.encoding = Encoding(self.distributions)
-        self.points, self.bleu = self.encoding.points(self.params), np.array([float(row["dev_bleu"]) for row in rows])
+        self.points = self.encoding.points(self.params)
+        self.bleu = np.array([float(row["dev_bleu"]) for row in rows])
         self.curves = [
             [*map(float, row["bleu_curve"].split())]
             if "bleu_curve" in row
@@ -65,7 +66,10 @@ class OnTable(BaseSampler):
     """Moves another sampler's proposals to the nearest of the `untried` rows."""
 
     def __init__(self, inner: BaseSampler, table: Table, untried: np.ndarray, seed: int) -> None:
-        self._inner, self._table, self.untried, self._random = inner, table, untried, np.random.default_rng(seed)
+        self._inner = inner
+        self._table = table
+        self.untried = untried
+        self._random = np.random.default_rng(seed)
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return self._table.distributions
@@ -119,7 +123,9 @@ def run(
     table: Table, sampler: BaseSampler, pruner: BasePruner | None, seed: int, within: float = _CLOSE_ENOUGH
 ) -> Outcome:
     usable = np.array([bool(curve) or not pruner for curve in table.curves])
-    targets, spent, success = usable & (table.bleu >= table.bleu[usable].max() - within - 1e-9), 0, False
+    targets = usable & (table.bleu >= table.bleu[usable].max() - within - 1e-9)
+    spent = 0
+    success = False
     needed = 0
     for number, (study, rows, cost) in enumerate(trials_on(table, sampler, pruner, seed), start=1):
         spent, needed = spent + cost, needed + cost * (not success)

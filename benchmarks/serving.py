@@ -42,7 +42,8 @@ def batch_seconds(lines: list[str]) -> float:
 
 def ask_each(port: int, lines: list[str]) -> Counter[int | None]:
     """One request for each line, in turn. Counts the answers by version, and failures as None."""
-    connection, versions = HTTPConnection("127.0.0.1", port), Counter[int | None]()
+    connection = HTTPConnection("127.0.0.1", port)
+    versions = Counter[int | None]()
     for line in lines:
         body = json.dumps({"q": line, "source": "en", "target": "de"}).encode()
         connection.request("POST", "/translate", body, {"Content-Type": "application/json"})
@@ -62,7 +63,8 @@ def main() -> None:
         Workspace.open()
         first = crown(nmtsweep.export(specimen.bundle.folder, f"{folder}/first", fast), None)
         second = nmtsweep.export(specimen.bundle.folder, f"{folder}/second", fast | {"decode.length_penalty": 1.1})
-        start_up, whole = min(batch_seconds(lines[:1]) for _ in range(2)), batch_seconds(lines)
+        start_up = min(batch_seconds(lines[:1]) for _ in range(2))
+        whole = batch_seconds(lines)
         figures["command_sentences_per_second"] = len(lines) / whole
         figures["command_without_start_up_sentences_per_second"] = len(lines) / (whole - start_up)
 

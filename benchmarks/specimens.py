@@ -46,10 +46,8 @@ class Specimen:
         if not folder.exists():
             print(f"Training {settings} for {seconds:.0f} s", file=sys.stderr)
             sizing = Sizing.of(prepared.summary, describe(open_device()), seconds)
-            config, checkpoint = (
-                sizing.configure(settings, parent.config if parent else None),
-                folder.with_suffix(".checkpoint"),
-            )
+            config = sizing.configure(settings, parent.config if parent else None)
+            checkpoint = folder.with_suffix(".checkpoint")
             (run := start_run(prepared, config, checkpoint, parent=parent)).run()
             run.write_bundle(folder)
             remove(checkpoint)

@@ -33,8 +33,12 @@ class TrainingFailedError(Exception):
 
 def measure(toolkit: Toolkit, seconds: float) -> Throughput:
     """Train for this long after warming up. A loss that is not finite, or does not fall, is a failure."""
-    job, reports, log = toolkit.job, list[tuple[float, float, float]](), deque[str](maxlen=5)
-    command, gpu_used_before, gpu_used = list(map(str, toolkit.command())), _gpu_bytes_used(job.gpu), 0
+    job = toolkit.job
+    reports = list[tuple[float, float, float]]()
+    log = deque[str](maxlen=5)
+    command = list(map(str, toolkit.command()))
+    gpu_used_before = _gpu_bytes_used(job.gpu)
+    gpu_used = 0
     started = time.perf_counter()
     with subprocess.Popen(
         command, cwd=job.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

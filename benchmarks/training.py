@@ -52,7 +52,10 @@ KINDS: list[type[Toolkit]] = [Own, *PEER_KINDS]
 
 class Benchmark:
     def __init__(self, data: Path, folder: Path, seconds: float) -> None:
-        self.figures, self._folder, self._seconds, self._numbers = Figures(), folder, seconds, count()
+        self.figures = Figures()
+        self._folder = folder
+        self._seconds = seconds
+        self._numbers = count()
         self.device = open_device()
         self.prepared = prepare(Sources.locate(multi30k(data), Direction("en", "de"), folder), folder, needs=[])
 

@@ -36,7 +36,8 @@ _SMALL = {"model.width": 64, "model.encoder_layers": 1, "model.decoder_layers": 
 def _tune(data: DataConfig, direction: str, trials: int, seed: int, pasts: list[Past] | None) -> list[FrozenTrial]:
     """With TPE, if there are no `pasts`. The score is greedy BLEU on dev."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    prepared, space = prepared_from(data, direction), Spaces.load("default", {}).train
+    prepared = prepared_from(data, direction)
+    space = Spaces.load("default", {}).train
     sizing = Sizing.of(prepared.summary, describe(open_device()), updates=120)
     sampler: BaseSampler = TPESampler(seed=seed) if pasts is None else TransferSampler(space.encoding(), pasts, seed)
 
@@ -57,7 +58,8 @@ def transfer(folder: Path, figures: Figures) -> None:
     tune = partial(_tune, DataConfig.parse(splits_in(tatoeba, "{pair}.{lang}")))
     jobs = [partial(tune, direction, _TRIALS, 0, None) for direction in _EARLIER]
     studies = a_core_each(jobs + [partial(tune, _NEW, _TRIALS, 1 + seed, None) for seed in range(_SEEDS)])
-    pasts, rivals = [Past(trials, 1) for trials in studies[: len(_EARLIER)]], studies[len(_EARLIER) :]
+    pasts = [Past(trials, 1) for trials in studies[: len(_EARLIER)]]
+    rivals = studies[len(_EARLIER) :]
     ours = a_core_each([partial(tune, _NEW, _TRANSFER_TRIALS, 1 + seed, pasts) for seed in range(_SEEDS)])
 
     def mean_best(runs: list[list[FrozenTrial]], trials: int) -> float:

@@ -45,7 +45,9 @@ current_turn: ContextVar[tuple[SweepRun, Turn]] = ContextVar("current_turn")
 )
 def direction_flow(sweep: str, direction: str) -> State[Any] | None:
     """Finds the best model for one direction, and puts it through the promotion gate."""
-    (run, turn), started, own_id = current_turn.get(), time.monotonic(), UUID(flow_run.id)
+    run, turn = current_turn.get()
+    started = time.monotonic()
+    own_id = UUID(flow_run.id)
     run.watched.add(own_id)
     try:
         lineage = Lineage(run, run.plan.directions[Direction(*direction.split("-"))])
@@ -77,8 +79,11 @@ def _sample(campaign: Campaign, turn: Turn) -> None:
         _get_ready(campaign)
         quota = 0 if turn.is_first and count(study).complete else turn.quota or 0
         allows_more = train(campaign, count(study).ended + quota)
-    scores, ended = [trial.values[0] for trial in trials(study, TrialState.COMPLETE)], count(study).ended
-    board, direction, timetable = campaign.run.board, str(campaign.direction), campaign.timetable
+    scores = [trial.values[0] for trial in trials(study, TrialState.COMPLETE)]
+    ended = count(study).ended
+    board = campaign.run.board
+    direction = str(campaign.direction)
+    timetable = campaign.timetable
     # Earlier turns took longer than their trials, and only the board knows by how much.
     seconds = timetable.spent + max(0, board.standing(direction).seconds - timetable.spent_before)
     gain = expected_gain(scores, ended) if allows_more else 0
@@ -86,7 +91,9 @@ def _sample(campaign: Campaign, turn: Turn) -> None:
 
 
 def _lead(campaign: Campaign, turn: Turn) -> None:
-    summary, record, name = campaign.prepared.summary, campaign.record, (campaign.config.name, campaign.direction)
+    summary = campaign.prepared.summary
+    record = campaign.record
+    name = (campaign.config.name, campaign.direction)
     campaign.log_dataset(record)
     record.log({f"{kind}/{key}": n for kind in ("pairs", "dropped") for key, n in getattr(summary, kind).items()})
     record.log_text("corpus-check.json", campaign.prepared.check.model_dump_json(indent=2))
@@ -106,7 +113,9 @@ def _lead(campaign: Campaign, turn: Turn) -> None:
     if campaign.direction != MULTILINGUAL:
         decision = promote_winner(campaign, findings)
         record.log(tags={"decision": decision.action})
-        result.promoted, result.reason, result.version = decision.promoted, decision.reason, decision.version
+        result.promoted = decision.promoted
+        result.reason = decision.reason
+        result.version = decision.version
     record.end()
     campaign.run.board.conclude(str(campaign.direction), result)
     remove(campaign.scratch.parent)  # with the checkpoints of studies that this one has superseded
@@ -114,7 +123,9 @@ def _lead(campaign: Campaign, turn: Turn) -> None:
 
 def _findings(campaign: Campaign, turn: Turn) -> Findings:
     """Search, unless this study has already finished under the same terms."""
-    config, study, others = campaign.config, campaign.study, routes(campaign)
+    config = campaign.config
+    study = campaign.study
+    others = routes(campaign)
     budget = value_digest(config.budget.flat(), config.total.flat())
 
     def terms() -> str:
@@ -136,7 +147,9 @@ def _findings(campaign: Campaign, turn: Turn) -> Findings:
 
 
 def _train_to_the_end(campaign: Campaign, turn: Turn) -> None:
-    board, direction, study = campaign.run.board, str(campaign.direction), campaign.study
+    board = campaign.run.board
+    direction = str(campaign.direction)
+    study = campaign.study
     _get_ready(campaign)
     if turn.quota is None:
         board.change(direction, stage="open", began=time.time() - campaign.timetable.spent)

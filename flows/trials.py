@@ -27,7 +27,8 @@ class NoModelError(Exception):
     """Every trial of a direction failed."""
 
     def __init__(self, study: Study) -> None:
-        self.counts, last = count(study), trials(study, TrialState.FAIL)[-1].user_attrs["result"]
+        self.counts = count(study)
+        last = trials(study, TrialState.FAIL)[-1].user_attrs["result"]
         self.bad_input = last["bad_input"]
         super().__init__(f"all {self.counts.failed} trials failed. The last: {last['error']}")
 

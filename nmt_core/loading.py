@@ -40,7 +40,8 @@ class Loaded:
 
     @classmethod
     def of(cls, models: Sequence[Model], vocabulary: Vocabulary, config: RunConfig) -> "Loaded":
-        searcher, vector_size = _SEARCHERS[config.model.family](models), max(one.shape.vector_size for one in models)
+        searcher = _SEARCHERS[config.model.family](models)
+        vector_size = max(one.shape.vector_size for one in models)
         return cls(searcher, vocabulary, models[0].embedding.device, config.context.sentences, vector_size)
 
 

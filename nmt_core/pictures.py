@@ -31,7 +31,9 @@ def picture_vectors(paths: Sequence[Path | None], encoder: str = DEFAULT_ENCODER
     """A row for each path, and zeros for None. `encoder` is a model's name on Hugging Face, or its folder."""
     if not (distinct := [*dict.fromkeys(filter(None, paths))]):
         raise InputError("the list names no image. Put a path on each line.")
-    (processor, model), device, found = _load(encoder), open_device(), dict[Path | None, NDArray[np.float32]]()
+    processor, model = _load(encoder)
+    device = open_device()
+    found = dict[Path | None, NDArray[np.float32]]()
     for start in range(0, len(distinct), _AT_ONCE):
         own = distinct[start : start + _AT_ONCE]
         pixels = torch.cat([processor(_read(path), return_tensors="pt").pixel_values for path in own]).to(device)

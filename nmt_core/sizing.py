@@ -146,10 +146,8 @@ class Sizing:
     def _fine_tuning(config: RunConfig, parent: RunConfig) -> RunConfig:
         if isinstance(parent.model, PhraseConfig):
             raise InputError("a phrase-based system cannot be fine-tuned. Name another parent.")
-        rate, shortlist = (
-            config.train.learning_rate * _FINE_TUNING_RATE,
-            config.train.shortlist or parent.train.shortlist,
-        )
+        rate = config.train.learning_rate * _FINE_TUNING_RATE
+        shortlist = config.train.shortlist or parent.train.shortlist
         train = config.train.model_copy(update={"start": "parent", "learning_rate": rate, "shortlist": shortlist})
         return config.model_copy(update={"train": train, **{name: getattr(parent, name) for name in _INHERITED}})
 

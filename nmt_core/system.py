@@ -25,7 +25,10 @@ class Scored(NamedTuple):
 
 class System:
     def __init__(self, loaded: Loaded, direction: Direction, config: DecodeConfig) -> None:
-        self.loaded, self.direction, self.config, self.device = loaded, direction, config, loaded.device
+        self.loaded = loaded
+        self.direction = direction
+        self.config = config
+        self.device = loaded.device
         self.vocabulary = loaded.vocabulary.towards(direction)
         self._tags = self.vocabulary.tokenizer.tag(direction.target)
         self.effort = Effort()
@@ -87,7 +90,9 @@ class System:
         )
 
     def _spell(self, sentence: str, found: Hypothesis) -> str:
-        tokenizer, dictionary, how = self.vocabulary.tokenizer, self.vocabulary.dictionary, self.config.unknown_words
+        tokenizer = self.vocabulary.tokenizer
+        dictionary = self.vocabulary.dictionary
+        how = self.config.unknown_words
         if how == "mark" or UNK not in found.tokens:
             return tokenizer.decode(found.tokens)
         assert dictionary and isinstance(tokenizer, WordTokenizer) and found.attention is not None

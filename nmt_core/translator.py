@@ -147,7 +147,8 @@ class Pivot(Translator):
 
     def __init__(self, first: Translator, second: Translator) -> None:
         super().__init__(second.system)
-        self.direction, self._first = Direction(first.direction.source, second.direction.target), first
+        self.direction = Direction(first.direction.source, second.direction.target)
+        self._first = first
 
     def n_best(self, lines: Iterable[str], terms: Terms = {}, count: int | None = None) -> Iterator[list[Scored]]:
         bridged, scored = tee(ranked[0] for ranked in self._first.n_best(lines, terms, 1))

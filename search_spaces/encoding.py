@@ -25,7 +25,8 @@ class _Axis:
             assert isinstance(distribution, FloatDistribution | IntDistribution)
             self.range, self.is_ordered = distribution, True
             self._scale = np.log if distribution.log else np.positive
-            self._low, self._high = self._scale(distribution.low), self._scale(distribution.high)
+            self._low = self._scale(distribution.low)
+            self._high = self._scale(distribution.high)
 
     def place(self, value: Any) -> float:
         """NaN for a value that it cannot take."""
@@ -77,7 +78,8 @@ class Encoding:
         switch: str | None = None,
         active: Mapping[Any, Collection[str]] = {},
     ) -> None:
-        self.distributions, self._axes = dict(distributions), {name: _Axis(one) for name, one in distributions.items()}
+        self.distributions = dict(distributions)
+        self._axes = {name: _Axis(one) for name, one in distributions.items()}
         self._switch, self._active = switch, active
 
     def points(self, many: Sequence[Params]) -> Points:

@@ -99,7 +99,9 @@ class Space:
     def _walk(
         self, choose: Callable[[str, Domain, Any], Any], defaults: Defaults
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        architecture, params, settings = RunConfig().model.architecture, {}, {}
+        architecture = RunConfig().model.architecture
+        params = {}
+        settings = {}
         if ARCHITECTURE in self.domains:
             architecture = choose(ARCHITECTURE, self.domains[ARCHITECTURE], architecture)
             params[ARCHITECTURE] = settings[ARCHITECTURE] = architecture

@@ -55,7 +55,8 @@ class Belief:
 
     def __init__(self, features: Points, values: Sequence[float]) -> None:
         covariance = _PAST_VARIANCE * kernel(features, features) + _PAST_NOISE * np.eye(len(features))
-        self._features, self._weights = features, _PAST_VARIANCE * np.linalg.solve(covariance, normal_scores(values))
+        self._features = features
+        self._weights = _PAST_VARIANCE * np.linalg.solve(covariance, normal_scores(values))
 
     def __call__(self, features: Points) -> Points:
         return kernel(features, self._features) @ self._weights
@@ -74,9 +75,11 @@ def expected_improvements(
 
     `likeness` sums to 1 over the `beliefs`. A `running` point is taken to score what is expected of it.
     """
-    known, everything = len(seen) + len(running), np.vstack([seen, running, candidates])
+    known = len(seen) + len(running)
+    everything = np.vstack([seen, running, candidates])
     opinions = np.array([belief(everything) for belief in beliefs]).reshape(len(beliefs), len(everything)).T
-    prior, spread = opinions @ likeness, opinions * np.sqrt(likeness + 0.1 / max(1, len(beliefs)))
+    prior = opinions @ likeness
+    spread = opinions * np.sqrt(likeness + 0.1 / max(1, len(beliefs)))
     by_weights, by_nearness = spread @ spread[:known].T, kernel(everything, everything[:known])
     residuals, own = scores - prior[: len(seen)], slice(len(seen))
 

@@ -55,9 +55,13 @@ class TransferSampler(BaseSampler):
 
     def __init__(self, encoding: Encoding, pasts: Iterable[Past] = (), seed: int = 0) -> None:
         """Only the first few useful `pasts` are read, so the most alike should come first."""
-        self._encoding, self._seed, self._random = encoding, seed, RandomSampler(seed)
+        self._encoding = encoding
+        self._seed = seed
+        self._random = RandomSampler(seed)
         self._proposals: dict[int, dict[str, Any]] = {}
-        self._beliefs, weights, self._favourites = list[Belief](), list[float](), [encoding.points([])]
+        self._beliefs = list[Belief]()
+        weights = list[float]()
+        self._favourites = [encoding.points([])]
         for past in pasts:
             params, values = _observations(past.trials)
             points = encoding.points(params)
@@ -97,7 +101,8 @@ class TransferSampler(BaseSampler):
             for other in encoding.features(running):  # workers that start together spread out
                 merits -= np.exp(-((features - other) ** 2).sum(1))
         else:
-            scores, (seen, running) = normal_scores(values), map(encoding.features, (seen, running))
+            scores = normal_scores(values)
+            seen, running = map(encoding.features, (seen, running))
             merits = expected_improvements(self._beliefs, self._likeness, seen, scores, running, features)
         self._proposals[trial.number] = encoding.params(points[merits.argmax()])
         return self._proposals[trial.number]

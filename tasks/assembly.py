@@ -32,7 +32,9 @@ _FAST = {"decode.precision": "int8", "decode.shortlist": MOST_CANDIDATES}
 
 class Assembly:
     def __init__(self, campaign: Campaign) -> None:
-        self.campaign, self.space, self._policy = (campaign, campaign.spaces.assemble, campaign.config.promotion)
+        self.campaign = campaign
+        self.space = campaign.spaces.assemble
+        self._policy = campaign.config.promotion
         largest = self.space.nearest({ENSEMBLE_SIZE: 2**16}, plain_defaults)[1].get(ENSEMBLE_SIZE, 1)
         self.pool = self._best_models(largest)
         self._rescues = {
@@ -108,11 +110,10 @@ class Assembly:
         return ask(self.study, self.space, plain_defaults, self._starters, owner=self.campaign.run.owner)
 
     def candidate(self, trial: optuna.Trial | FrozenTrial) -> tuple[list[Bundle], DecodeConfig]:
-        settings, rescue = trial.user_attrs["settings"], self._rescues.get(trial.user_attrs.get("role", ""))
-        chosen, catalogue = (
-            [rescue[0]] if rescue else self.pool[: settings.get(ENSEMBLE_SIZE, 1)],
-            self.campaign.tracking.catalogue,
-        )
+        settings = trial.user_attrs["settings"]
+        rescue = self._rescues.get(trial.user_attrs.get("role", ""))
+        chosen = [rescue[0]] if rescue else self.pool[: settings.get(ENSEMBLE_SIZE, 1)]
+        catalogue = self.campaign.tracking.catalogue
         members = [catalogue.bundle_of_run(one.user_attrs["result"]["run_id"]) for one in chosen]
         decoding = {key: value for key, value in settings.items() if key != ENSEMBLE_SIZE}
         return members, RunConfig.parse(decoding).decode

@@ -43,8 +43,12 @@ def _engine(workspace: Workspace) -> Engine:
 
 class Board:
     def __init__(self, workspace: Workspace, config: SweepConfig, attempt: str, owner: str) -> None:
-        self._workspace, self._config, self._attempt, self._owner = workspace, config, attempt, owner
-        self._engine, self._ours = _engine(workspace), (_ROWS.c.sweep == config.name) & (_ROWS.c.attempt == attempt)
+        self._workspace = workspace
+        self._config = config
+        self._attempt = attempt
+        self._owner = owner
+        self._engine = _engine(workspace)
+        self._ours = (_ROWS.c.sweep == config.name) & (_ROWS.c.attempt == attempt)
 
     def post(self, standings: Mapping[str, Standing]) -> None:
         sweep = {"sweep": self._config.name, "attempt": self._attempt}

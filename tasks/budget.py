@@ -21,7 +21,9 @@ class Timetable:
     """The clock starts at `started`, by `time.monotonic`, less what earlier runs of this sweep spent."""
 
     def __init__(self, budget: Budget, lanes: int, useful_seconds: float, started: float) -> None:
-        self.budget, self._started, self.spent_before = budget.or_usual(), started, 0.0
+        self.budget = budget.or_usual()
+        self._started = started
+        self.spent_before = 0.0
         self._total = 60 * (self.budget.minutes or math.inf)
         self._closing = closing_seconds(self._total)
         self._slot = math.inf

@@ -35,13 +35,12 @@ class Campaign:
     def __init__(self, lineage: Lineage, prepared: Prepared, started: float, assists: bool = False) -> None:
         run, planned, summary = lineage.run, lineage.planned, prepared.summary
         self.run, self.lineage, self.prepared, self._started = run, lineage, prepared, started
-        self.workspace, self.config, self.lanes, self.direction = (
-            run.workspace,
-            planned.config,
-            run.lanes,
-            summary.direction,
-        )
-        self.tracking, self.studies = tracking_in(run.workspace), studies_in(run.workspace)
+        self.workspace = run.workspace
+        self.config = planned.config
+        self.lanes = run.lanes
+        self.direction = summary.direction
+        self.tracking = tracking_in(run.workspace)
+        self.studies = studies_in(run.workspace)
         self.trains = bool(summary.pairs["train"])
         self.parent = lineage.parent if self.trains else None
         self.spaces = replace(planned.spaces, train=planned.spaces.train.starting_from(lineage.starts))

@@ -24,7 +24,9 @@ def promote_winner(campaign: Campaign, findings: Findings) -> Decision:
         campaign.run.require_not_cancelled()
         return evaluation
 
-    began, holder, prepared = datetime.now(UTC), campaign.tracking.record(findings.run_id), campaign.prepared
+    began = datetime.now(UTC)
+    holder = campaign.tracking.record(findings.run_id)
+    prepared = campaign.prepared
     challenge = Challenge(
         holder.bundle(),
         prepared.rows("gate"),

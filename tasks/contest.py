@@ -25,7 +25,9 @@ class Outcome(NamedTuple):
 
 def routes(campaign: Campaign) -> dict[str, Bundle]:
     """The candidates that need no training, by name."""
-    direction, wanted, lineage = campaign.direction, campaign.config.candidates, campaign.lineage
+    direction = campaign.direction
+    wanted = campaign.config.candidates
+    lineage = campaign.lineage
     shared, found = lineage.multilingual, {}
     if shared and "multilingual" in wanted:
         found["zero-shot" if lineage.planned.is_zero_shot else "multilingual"] = shared.towards(direction)

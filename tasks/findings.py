@@ -28,7 +28,9 @@ _DIFFERENCES = 10
 def evaluate_winner(campaign: Campaign, assembly: Assembly | None, others: Callable[[], dict[str, Bundle]]) -> Findings:
     """The winner is chosen on dev. What it scores on other sets is only reported."""
     record, winner, results = hold_contest(campaign, assembly, others())
-    bundle, on_dev, objective = record.bundle(), results[winner], campaign.config.objective
+    bundle = record.bundle()
+    on_dev = results[winner]
+    objective = campaign.config.objective
     findings = Findings(
         run_id=record.id,
         winner=winner,
@@ -52,7 +54,8 @@ def evaluate_winner(campaign: Campaign, assembly: Assembly | None, others: Calla
 def _score_on_unseen_text(campaign: Campaign, record: Record, findings: Findings) -> None:
     prepared, bundle = campaign.prepared, record.bundle()
     split = findings.compared_on = "test" if prepared.summary.pairs["test"] else "gate"
-    rows, challenger = prepared.rows(split), _held_out_evaluation(campaign, record, split)
+    rows = prepared.rows(split)
+    challenger = _held_out_evaluation(campaign, record, split)
     assert challenger
     record.log_evaluation(split, challenger)
     findings.wrong_language = challenger.wrong_language

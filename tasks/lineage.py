@@ -71,7 +71,8 @@ class Lineage:
         if not (champion := catalogue.champion(direction)):
             return None
         versions = {str(one.version): one.tags for one in self._registry.versions(direction)}
-        planned, version = self.run.plan.directions.get(direction), str(champion.version)
+        planned = self.run.plan.directions.get(direction)
+        version = str(champion.version)
         builds_on_others = planned and (planned.wave > Wave.ORDINARY or planned is self.planned)
         while builds_on_others and (tags := versions.pop(version)).get("sweep") == self.run.config.name:
             if tags.get("replaced") not in versions:

@@ -71,7 +71,9 @@ class Plan:
     @classmethod
     def of(cls, config: SweepConfig, workspace: Workspace) -> "Plan":
         """Refuses a faulty space, an unknown direction or a missing file."""
-        plan, written, missing = cls(config, {}), dict[str, Any](), list[InputError]()
+        plan = cls(config, {})
+        written = dict[str, Any]()
+        missing = list[InputError]()
         directions = dict.fromkeys(direction for pattern in config.directions for direction in _expand(pattern, config))
         _require_matches("zero_shot", config.zero_shot, directions)
         _require_matches("overrides", config.overrides, directions)

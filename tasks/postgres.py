@@ -109,7 +109,8 @@ class Server:
             time.sleep(LEASE_SECONDS / 10)
 
     def _connect(self) -> psycopg.Connection[Any]:
-        address, patience = self._url.render_as_string(hide_password=False), round(1000 * LEASE_SECONDS)
+        address = self._url.render_as_string(hide_password=False)
+        patience = round(1000 * LEASE_SECONDS)
         try:
             return psycopg.connect(address, autocommit=True, connect_timeout=20, tcp_user_timeout=patience)
         except psycopg.Error as error:

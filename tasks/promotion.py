@@ -79,7 +79,8 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
                 return registry.commit(decision.model_copy(update={"reason": reason}))
 
         serves = registry.catalogue.bundle(champion.uri) if champion else None
-        challenger, defender = evaluate(bundle, challenge.gate), evaluate(serves, challenge.gate) if serves else None
+        challenger = evaluate(bundle, challenge.gate)
+        defender = evaluate(serves, challenge.gate) if serves else None
         decision.evidence = gather_evidence(
             challenge.gate, direction.target, challenger, bundle.megabytes, defender, policy, challenge.objective
         )
@@ -90,7 +91,8 @@ def promote(registry: Registry, challenge: Challenge, evaluate: Evaluator) -> De
         if wins and policy.dry_run:
             decision.action = "would promote"
         elif wins:
-            decision.action, decision.version = ("promoted", registry.register(direction, bundle, challenge.holder))
+            decision.action = "promoted"
+            decision.version = registry.register(direction, bundle, challenge.holder)
         return registry.commit(decision)
 
 

@@ -24,7 +24,8 @@ _MOST_CURVES = 40
 
 def log_report(workspace: Workspace, record: Record, result: SweepResult) -> None:
     """Store the result and its report with the sweep's run, unless they are there already."""
-    text, stored = result.model_dump_json(indent=2), record.artifacts.fetch(RESULT, changes=True)
+    text = result.model_dump_json(indent=2)
+    stored = record.artifacts.fetch(RESULT, changes=True)
     if not stored.exists() or stored.read_text(encoding="utf-8") != text:
         record.log_text(REPORT, _render(workspace, result))
         record.log_text(RESULT, text)

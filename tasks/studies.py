@@ -78,7 +78,8 @@ class Study(optuna.Study):
 class Studies:
     def __init__(self, workspace: Workspace) -> None:
         url = ensure_database(workspace, "optuna", lambda url: RDBStorage(url).engine.dispose())
-        self._workspace, self._storage = workspace, RDBStorage(url, engine_kwargs=engine_options(workspace))
+        self._workspace = workspace
+        self._storage = RDBStorage(url, engine_kwargs=engine_options(workspace))
         if not workspace.server:
             # It commits some 25 times a trial. A power cut may then undo the last few, and no more.
             event.listen(self._storage.engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous=NORMAL"))

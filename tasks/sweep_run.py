@@ -29,7 +29,8 @@ class SweepRun:
     def __init__(self, workspace: Workspace, plan: Plan, record: Record, attempt: str) -> None:
         self.workspace, self.plan, self.config, self.record = workspace, plan, plan.config, record
         self.attempt, self.owner = attempt, str(flow_run.id)
-        self.board, self.lanes = Board(workspace, self.config, attempt, self.owner), Lanes(most=plan.most_trials)
+        self.board = Board(workspace, self.config, attempt, self.owner)
+        self.lanes = Lanes(most=plan.most_trials)
         self.watched = {UUID(attempt), UUID(self.owner)}
         """The flow runs whose cancellation stops it."""
         self.cancelled = False

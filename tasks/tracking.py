@@ -58,11 +58,9 @@ class Tracking:
     def __init__(self, workspace: Workspace) -> None:
         logging.getLogger("alembic").setLevel(logging.WARNING)
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it logs what it then raises
-        self.workspace, self.artifact_root, self.catalogue = (
-            workspace,
-            artifact_root(workspace),
-            catalogue_in(workspace),
-        )
+        self.workspace = workspace
+        self.artifact_root = artifact_root(workspace)
+        self.catalogue = catalogue_in(workspace)
         self.uri = ensure_database(
             workspace, "mlflow", lambda url: SqlAlchemyStore(url, self.artifact_root).engine.dispose()
         )
@@ -128,8 +126,12 @@ class Record:
         self.artifacts = artifacts_at(tracking.workspace, run.info.artifact_uri or "")
         self._writer = ThreadPoolExecutor(1)
         self._writes: list[Future[Any]] = []
-        self._guard, self._ending, self._is_due = threading.Lock(), threading.Event(), False
-        self._metrics, self._params, self._tags = list[Metric](), dict[str, str](), dict[str, str]()
+        self._guard = threading.Lock()
+        self._ending = threading.Event()
+        self._is_due = False
+        self._metrics = list[Metric]()
+        self._params = dict[str, str]()
+        self._tags = dict[str, str]()
 
     @property
     def link(self) -> str:

@@ -39,7 +39,8 @@ def train_trial(campaign: Campaign, trial: optuna.Trial) -> State[Any] | None:
     began, attributes = time.monotonic(), trial.user_attrs
     is_new = "config" not in attributes
     config = _configure(campaign, trial) if is_new else RunConfig.parse(attributes["config"])
-    name, folder = f"{campaign.direction} trial {trial.number}", campaign.scratch / str(trial.number)
+    name = f"{campaign.direction} trial {trial.number}"
+    folder = campaign.scratch / str(trial.number)
     # A run for each machine that tries it: files have no lock, and a lost machine may still be sending its own.
     key = f"{campaign.name}/{trial.number}{campaign.workspace.machine}"
     record = campaign.record.start_child(name, "train", key, is_new)

@@ -117,7 +117,8 @@ class Editions:
     ) -> None:
         """`share` is a sample's size over that of the corpus."""
         self._edition = lru_cache(1)(lambda number: Batches(draw(number), batch_tokens, packed, seed + number))
-        self._size, self.mean_tokens = self._edition(0).per_epoch, self._edition(0).mean_tokens
+        self._size = self._edition(0).per_epoch
+        self.mean_tokens = self._edition(0).mean_tokens
         self.per_epoch = round(self._size / share)
 
     def stream(self, start: int = 0) -> Iterator[Tensors]:

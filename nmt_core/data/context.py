@@ -44,10 +44,8 @@ def with_context(rows: Iterable[Row], documents: bool, vectors: Iterable[Vectors
     if not documents and vectors is None:
         yield from rows
         return
-    previous, remaining = (
-        deque[str](maxlen=MOST_PREVIOUS * documents),
-        repeat(None) if vectors is None else iter(vectors),
-    )
+    previous = deque[str](maxlen=MOST_PREVIOUS * documents)
+    remaining = repeat(None) if vectors is None else iter(vectors)
     for source, *rest in rows:
         if (vector := next(remaining, None)) is None and vectors is not None:
             raise InputError("there are more lines than vectors. Give one for each, with zeros where there is none.")

@@ -76,7 +76,8 @@ def wrong_language_share(
 
     Short sentences are often ambiguous, so the other language has to lead by a margin. None if it cannot be told.
     """
-    own, others = subtags(target)[0], {subtags(code)[0] for code in languages} - {subtags(target)[0]}
+    own = subtags(target)[0]
+    others = {subtags(code)[0] for code in languages} - {subtags(target)[0]}
 
     def lead(text: str) -> float:
         scores = _log_likelihoods(text.lower())

@@ -69,7 +69,8 @@ def _own_names(direction: Direction) -> dict[str, str]:
 
 def match(wanted: str, labels: Iterable[str], direction: Direction) -> str | None:
     """The label that is this side of the direction: the same code, or else the one that is more or less exact."""
-    own, taken = subtags(wanted), [subtags(code) for code in direction if code != wanted]
+    own = subtags(wanted)
+    taken = [subtags(code) for code in direction if code != wanted]
     labels = list(dict.fromkeys(labels))
     for same in (lambda label: label.lower() == wanted.lower(), lambda label: subtags(label) == own):
         if exact := next(filter(same, labels), None):

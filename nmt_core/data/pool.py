@@ -80,7 +80,9 @@ class _Reader:
     """Reads a corpus only if one of its sides is new."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool, self._columns, self.count = pool, dict[Hashable, _Column](), 0
+        self._pool = pool
+        self._columns = dict[Hashable, _Column]()
+        self.count = 0
 
     def sides(self, corpus: Corpus) -> tuple[_Column, _Column]:
         keys = [self._key(corpus, side) for side in (0, 1)]
@@ -137,7 +139,9 @@ def prepare_pool(trained: Sequence[Sources], untrained: Sequence[Sources], cache
 
 
 def _fill(pool: Pool, trained: Sequence[Sources], untrained: Sequence[Sources], digest: str) -> None:
-    reader, everyone, trains = _Reader(pool), [*trained, *untrained], {sources.direction for sources in trained}
+    reader = _Reader(pool)
+    everyone = [*trained, *untrained]
+    trains = {sources.direction for sources in trained}
     languages = {code for direction in trains for code in direction}
     served = [sources.direction for sources in everyone if languages.issuperset(sources.direction)]
     scored = sorted(served, key=value_digest)[:_MOST_DEV_DIRECTIONS]

@@ -92,7 +92,9 @@ def _split(
     """Write the parts of the training corpora that are kept, and count them in `summary`."""
     everything = prepared.path("read")
     inspection = Inspection(sources, everything, unseen, hold_out)
-    fates, report, kept = inspection.fates, inspection.check(), [*[Fate.TRAIN] * trains, *hold_out]
+    fates = inspection.fates
+    report = inspection.check()
+    kept = [*[Fate.TRAIN] * trains, *hold_out]
     if report.swapped:
         raise InputError(f"{'; '.join(report.warnings)}. Swap them back, or set data.identify_languages=false.")
     with ExitStack() as stack, everything.open("rb") as lines:

@@ -58,7 +58,10 @@ class Features(NamedTuple):
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, str]], languages: tuple[str | None, str | None]) -> "Features":
         """A side is identified only if its language is given."""
-        lengths, fingerprints, exact, faults = array("I"), array("Q"), array("Q"), bytearray()
+        lengths = array("I")
+        fingerprints = array("Q")
+        exact = array("Q")
+        faults = bytearray()
         first, second = languages
         for source, target in pairs:
             lengths.extend((len(source), len(target)))

@@ -47,7 +47,8 @@ def find_shifts(lengths: NDArray[np.integer]) -> list[Shift]:
     lead = (np.arctanh(best) - np.arctanh(correlations[reach].clip(min=0))) * np.sqrt(window - 3)
     shifts: list[Shift] = []
     for place in np.flatnonzero((lead > _STANDARD_ERRORS) & (best > _LEAST_CORRELATION)).tolist():
-        first, offset = int(starts[place]) + 1, offsets[int(correlations[:, place].argmax())]
+        first = int(starts[place]) + 1
+        offset = offsets[int(correlations[:, place].argmax())]
         last = first + window - 1
         if shifts and shifts[-1].offset == offset and first - shifts[-1].last <= 3 * window:
             first = shifts.pop().first

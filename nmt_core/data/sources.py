@@ -101,7 +101,8 @@ class Sources:
             for split, one in self.given.items()
         }
         train, hub = [*map(corpus, self.train)], [*map(corpus, self.hub)]
-        vectors, monolingual = [*map(move, self.vectors)], [*map(move, self.monolingual)]
+        vectors = [*map(move, self.vectors)]
+        monolingual = [*map(move, self.monolingual)]
         return replace(self, train=train, hub=hub, given=given, vectors=vectors, monolingual=monolingual)
 
     def require_readable(self) -> None:

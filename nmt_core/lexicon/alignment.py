@@ -58,7 +58,9 @@ def align(pairs: EncodedPairs, iterations: int = 5) -> Table:
 
 def best_links(pairs: EncodedPairs, table: Table) -> NDArray[np.int32]:
     """Beside each target token in `pairs.tokens`, the likeliest source position. Elsewhere, and for none, -1."""
-    keys, starts, links = table.sources << 32 | table.targets, pairs.starts(), np.full(len(pairs.tokens), -1, np.int32)
+    keys = table.sources << 32 | table.targets
+    starts = pairs.starts()
+    links = np.full(len(pairs.tokens), -1, np.int32)
     for group, grid in _grids(pairs):
         posterior = table.probabilities[keys.searchsorted(grid)] * _prior(*grid.shape[1:])
         links[starts[group, 1, None] + np.arange(grid.shape[1])] = posterior.argmax(2) - 1

@@ -43,7 +43,8 @@ class Lexicon:
         best, ranks = table.best(MOST_CANDIDATES)
         candidates = np.zeros((counts.shape[1], MOST_CANDIDATES), np.int32)
         probabilities = np.zeros_like(candidates, np.float16)
-        candidates[best.sources, ranks], probabilities[best.sources, ranks] = best.targets, best.probabilities
+        candidates[best.sources, ranks] = best.targets
+        probabilities[best.sources, ranks] = best.probabilities
         candidates[NOTHING], probabilities[NOTHING] = PAD, 0  # or padding would add to a shortlist
         return cls(candidates, probabilities, counts, lengths)
 

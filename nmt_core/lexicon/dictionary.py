@@ -35,7 +35,8 @@ class Dictionary:
                 tokens.extend([*(numbers[word.removeprefix(WORD_START)] for word in side), EOS])
                 lengths.append(len(side) + 1)
         best, _ = align(EncodedPairs(np.asarray(tokens), np.asarray(lengths).reshape(-1, 2))).best(1)
-        words, sure = [""] * (EOS + 1) + list(numbers), (best.probabilities > _SURE_ENOUGH) & (best.sources != NOTHING)
+        words = [""] * (EOS + 1) + list(numbers)
+        sure = (best.probabilities > _SURE_ENOUGH) & (best.sources != NOTHING)
         links = zip(best.sources[sure].tolist(), best.targets[sure].tolist(), strict=True)
         return cls({words[source]: words[target] for source, target in links if source != target})
 

@@ -38,7 +38,9 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> tuple
 def attend_fused(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
     """The context alone, which a GPU gets in one kernel."""
     length = bias.shape[-1]
-    queries, keys, values = split_heads(queries, keys.shape[1]), keys[:, :, :length], values[:, :, :length]
+    queries = split_heads(queries, keys.shape[1])
+    keys = keys[:, :, :length]
+    values = values[:, :, :length]
     return merge_heads(F.scaled_dot_product_attention(queries, keys, values, attn_mask=bias))
 
 

@@ -40,7 +40,10 @@ class Model(nn.Module):
 
     def __init__(self, config: NeuralConfig, shape: Shape, packs_sentences: bool) -> None:
         super().__init__()
-        self.config, self.shape, self.width, self.vocabulary_size = config, shape, config.width, shape.vocabulary_size
+        self.config = config
+        self.shape = shape
+        self.width = config.width
+        self.vocabulary_size = shape.vocabulary_size
         self.packs_sentences = packs_sentences and not shape.vector_size
         """Whether a row of a batch may hold several sentences."""
         rows = math.ceil(shape.vocabulary_size / VOCABULARY_BLOCK) * VOCABULARY_BLOCK

@@ -48,7 +48,8 @@ class Attention(Block):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm, self.attend = nn.LayerNorm(width), attend
-        self.query, self.output = nn.Linear(width, width, bias=False), nn.Linear(width, width, bias=False)
+        self.query = nn.Linear(width, width, bias=False)
+        self.output = nn.Linear(width, width, bias=False)
 
     def forward(self, states: Tensor, embedded: Tensor, source: list[Tensor], masks: Masks) -> tuple[Tensor, Tensor]:
         context, weights = self.attend(self.query(self.norm(states + embedded)), *source)
@@ -60,12 +61,14 @@ class Convolutional(StepwiseModel):
         super().__init__(config, shape, packs_sentences=True)
         width, size = config.width, config.kernel_size
         self._heads = config.heads if config.attention == "multihead" else 1
-        self._around, self._behind = range(-(size // 2), size - size // 2), range(1 - size, 1)
+        self._around = range(-(size // 2), size - size // 2)
+        self._behind = range(1 - size, 1)
         self.positions = Sinusoids(width)
         self.encoder = nn.ModuleList(GatedConvolution(width, self._around) for _ in range(config.encoder_layers))
         self.decoder = nn.ModuleList(GatedConvolution(width, self._behind) for _ in range(config.decoder_layers))
         self.attentions = nn.ModuleList(Attention(width) for _ in range(config.decoder_layers))
-        self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.encoder_norm = nn.LayerNorm(width)
+        self.decoder_norm = nn.LayerNorm(width)
         self.key = nn.Linear(width, width, bias=False)
 
     def drop_layers(self, encoder: float, decoder: float) -> None:

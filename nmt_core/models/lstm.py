@@ -48,7 +48,8 @@ class _SummedGates(nn.Module):
 class _IntegratedGates(nn.Module):
     def __init__(self, width: int, has_bias: bool) -> None:
         super().__init__()
-        self.inputs, self.recurrent = nn.Linear(width, 4 * width, has_bias), nn.Linear(width, 4 * width, bias=False)
+        self.inputs = nn.Linear(width, 4 * width, has_bias)
+        self.recurrent = nn.Linear(width, 4 * width, bias=False)
         self.integration = Integration(4 * width)
 
     def forward(self, below: Tensor, hidden: Tensor, token_gates: Tensor | None) -> Tensor:
@@ -96,7 +97,8 @@ class DecoderStep(Block):
 
     def __init__(self, config: LstmConfig) -> None:
         super().__init__()
-        width, gates = config.width, _IntegratedGates if config.cell == "multiplicative" else _SummedGates
+        width = config.width
+        gates = _IntegratedGates if config.cell == "multiplicative" else _SummedGates
         self.layers = nn.ModuleList(gates(width, has_bias=depth > 0) for depth in range(config.decoder_layers))
         self.attention = SOURCE_ATTENTIONS[config.attention](width, config.heads)
         self.combine = nn.Linear(2 * width, width, bias=False)

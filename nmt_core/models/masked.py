@@ -43,10 +43,8 @@ class MaskedTransformer(TransformerStacks):
 
     def features_and_penalty(self, batch: Batch, dropout: Dropout) -> tuple[Tensor, Tensor]:
         source, target = batch.source, batch.target
-        encoded, paired = (
-            self._encode_rows(batch, dropout),
-            target.segments.unsqueeze(2) == source.segments.unsqueeze(1),
-        )
+        encoded = self._encode_rows(batch, dropout)
+        paired = target.segments.unsqueeze(2) == source.segments.unsqueeze(1)
         lengths = (target.segments.unsqueeze(2) == target.segments.unsqueeze(1)).sum(2)
         inputs = self._inputs(batch.decoder_inputs(), target.positions)
         inputs = inputs + _copied(encoded, source.positions, paired, (target.positions + 0.5) / lengths)

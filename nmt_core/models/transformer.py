@@ -87,7 +87,8 @@ class TransformerStacks(Model):
         self.positions = Sinusoids(config.width)
 
     def drop_layers(self, encoder: float, decoder: float) -> None:
-        self.encoder, self.decoder = thinned(self.encoder, encoder), thinned(self.decoder, decoder)
+        self.encoder = thinned(self.encoder, encoder)
+        self.decoder = thinned(self.decoder, decoder)
         self.layers = nn.ModuleList([*self.encoder, *self.decoder])
 
     def _inputs(self, tokens: Tensor, positions: Tensor) -> Tensor:
@@ -109,7 +110,8 @@ class TransformerStacks(Model):
 
     def _decode_rows(self, inputs: Tensor, encoded: Tensor, batch: Batch, dropout: Dropout, causal: bool) -> Tensor:
         target, states = batch.target, dropout(inputs)
-        place, bias = Place(target.positions, self._bias(target, target, causal)), self._bias(target, batch.source)
+        place = Place(target.positions, self._bias(target, target, causal))
+        bias = self._bias(target, batch.source)
         for depth, layer in enumerate(self.decoder):
             states = gated(states, layer(states, place, encoded, bias, dropout.masks(3, states)), dropout.gate(depth))
         return self.decoder_norm(states)

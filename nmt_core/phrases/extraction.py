@@ -44,7 +44,9 @@ def symmetrised(sources: Ints, targets: Ints) -> Links:
 @compiled
 def consistent_spans(links: Links, longest: int) -> list[tuple[int, int, int, int]]:
     """(source start, source end, target start, target end) of every box that no link leaves."""
-    found, (sources, targets), unaligned = [], links.shape, links.sum(0) == 0
+    found = []
+    sources, targets = links.shape
+    unaligned = links.sum(0) == 0
     for start in range(sources):
         low, high = targets, 0
         for end in range(start + 1, min(start + longest, sources) + 1):

@@ -42,7 +42,8 @@ def estimate(tokens: Ints, lengths: Ints, vocabulary_size: int) -> tuple[Keys, F
             counts[-2] = np.where(followed > 0, followed, counts[-2])
 
     every = np.unique(np.concatenate([*keys, extended(0, np.arange(vocabulary_size))]))
-    probabilities, backoffs = np.full(len(every), 1 / vocabulary_size), np.ones(len(every))
+    probabilities = np.full(len(every), 1 / vocabulary_size)
+    backoffs = np.ones(len(every))
     for order, (own, count, at) in enumerate(zip(keys, counts, places, strict=True), start=1):
         contexts, context_of = np.unique(endings[order - 1][at - 1], return_inverse=True)
         discounts, totals = _discounts(count), np.bincount(context_of, count)

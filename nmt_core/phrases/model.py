@@ -32,12 +32,15 @@ def learn_phrases(pairs: EncodedPairs, config: PhraseConfig, vocabulary_size: in
 
 class PhraseModel:
     def __init__(self, config: PhraseConfig, arrays: Arrays) -> None:
-        scores, bounds, targets = arrays["scores"].astype(np.float32), arrays["bounds"], arrays["targets"]
+        scores = arrays["scores"].astype(np.float32)
+        bounds = arrays["bounds"]
+        targets = arrays["targets"]
         self.table = PhraseTable(Index.of(arrays["sources"]), scores, bounds, targets, config.longest_phrase)
         self.language_model = LanguageModel(Index.of(arrays["ngrams"]), arrays["fluency"])
 
     def search(self, request: Request, config: DecodeConfig, effort: Effort) -> list[list[Hypothesis]]:
-        weights, rows = Weights(**config.phrases.model_dump()), request.source.cpu().numpy().astype(np.int32)
+        weights = Weights(**config.phrases.model_dump())
+        rows = request.source.cpu().numpy().astype(np.int32)
         return [self._translate(row[: row.tolist().index(EOS)], weights, config) for row in rows]
 
     def _translate(self, source: Ints, weights: Weights, config: DecodeConfig) -> list[Hypothesis]:
@@ -48,11 +51,15 @@ class PhraseModel:
 
     def _read_back(self, source: Ints, stacks: NDArray[np.int64], place: int, score: float) -> Hypothesis:
         """Each token is said to attend to its phrase's source, by which unknown words are replaced."""
-        tokens, origins, covered, table = list[int](), list[Sequence[int]](), len(source), self.table
+        tokens = list[int]()
+        origins = list[Sequence[int]]()
+        covered = len(source)
+        table = self.table
         while covered:
             place, start, end, entry = stacks[covered, place, [PARENT, START, END, ENTRY]].tolist()
             own = source[start:end] if entry == COPY else table.targets[table.bounds[entry] : table.bounds[entry + 1]]
             tokens[:0], origins[:0] = own.tolist(), [(start, end)] * len(own)
             covered -= end - start
-        (starts, ends), positions = np.reshape(origins, (-1, 2)).T[:, :, None], np.arange(len(source))
+        starts, ends = np.reshape(origins, (-1, 2)).T[:, :, None]
+        positions = np.arange(len(source))
         return Hypothesis(tokens, score, ((starts <= positions) & (positions < ends)).astype(np.float32))

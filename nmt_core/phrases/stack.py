@@ -57,7 +57,8 @@ def _target(table: PhraseTable, entry: int, source: Ints, start: int) -> Ints:
 def _fluency(model: LanguageModel, state: int, tokens: Ints) -> tuple[float, int]:
     total = 0.0
     for token in tokens:
-        total, state = total + log_probability(model, state, token), after(state, token)
+        total = total + log_probability(model, state, token)
+        state = after(state, token)
     return total, state
 
 
@@ -148,8 +149,10 @@ def decode(
     """Every stack's hypotheses [covered, beam, columns], and the scores of the last stack's."""
     length, limit = len(source), weights.distortion_limit
     options = _options(table, model, weights, source, most_options)
-    future, stacks = _future_scores(options.estimates), np.zeros((length + 1, beam, 7), np.int64)
-    scores, ranks = np.zeros((length + 1, beam)), np.full((length + 1, beam), -np.inf)
+    future = _future_scores(options.estimates)
+    stacks = np.zeros((length + 1, beam, 7), np.int64)
+    scores = np.zeros((length + 1, beam))
+    ranks = np.full((length + 1, beam), -np.inf)
     stacks[0, 0, ENTRY], stacks[0, 0, _STATE], ranks[0, 0], floors = COPY, BOS, 0, ranks[:, 0].copy()
     for count in range(length):
         for parent in np.argsort(-ranks[count]):

@@ -69,7 +69,8 @@ class Captured:
 
     def _capture(self, call: Callable[[], None]) -> Replay:
         # Warming up really runs the function, so its effects are undone.
-        saved, random_state = [tensor.clone() for tensor in self._state], self._generator.get_state()
+        saved = [tensor.clone() for tensor in self._state]
+        random_state = self._generator.get_state()
         current, side = torch.cuda.current_stream(), self._recorder.stream
         side.wait_stream(current)
         with torch.cuda.stream(side):

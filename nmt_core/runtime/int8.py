@@ -17,7 +17,8 @@ from nmt_core.runtime import kernels
 
 
 def _quantised(rows: kernels.Floats, epsilon: float = 0.0) -> tuple[NDArray[np.int8], kernels.Floats]:
-    integers, scales = np.empty(rows.shape, np.int8), np.empty(len(rows), np.float32)
+    integers = np.empty(rows.shape, np.int8)
+    scales = np.empty(len(rows), np.float32)
     kernels.quantise(rows, epsilon, integers, scales)
     return integers, scales
 
@@ -74,7 +75,8 @@ def _by_token(heads: Tensor) -> kernels.Floats:
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    asking, blocking = np.ascontiguousarray(queries.numpy()), np.ascontiguousarray(bias.numpy())
+    asking = np.ascontiguousarray(queries.numpy())
+    blocking = np.ascontiguousarray(bias.numpy())
     sentences, heads, _, size = keys.shape
     context = np.zeros(asking.shape, np.float32)
     weights = np.zeros((sentences, heads, asking.shape[1], blocking.shape[3]), np.float32)

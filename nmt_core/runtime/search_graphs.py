@@ -30,7 +30,10 @@ class _Recording:
     """The search of one shape. Its first run is eager: that warms kernels up, and a rare shape costs no capture."""
 
     def __init__(self, decoder: StepDecoder, request: Request, config: DecodeConfig, recorder: Recorder) -> None:
-        self._decoder, self._request, self._config, self._recorder = decoder, request, config, recorder
+        self._decoder = decoder
+        self._request = request
+        self._config = config
+        self._recorder = recorder
         self._launches: list[Replay] = []
         self._is_warm = False
 

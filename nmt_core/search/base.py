@@ -60,7 +60,10 @@ class Search(ABC):
     ) -> None:
         """If `static`, no shape depends on a tensor's values, so that a graph can be captured."""
         source, (sentences, width, steps) = request.source, shape
-        self.decoder, self.config, self.scorer, self.effort = decoder, config, Scorer(config), Effort()
+        self.decoder = decoder
+        self.config = config
+        self.scorer = Scorer(config)
+        self.effort = Effort()
         self.width, self.most_steps, self.allows_unknown = width, steps, request.allows_unknown
         self.memory = decoder.encode(source, request.vectors)
         padding = (source == PAD).unsqueeze(1)

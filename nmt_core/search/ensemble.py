@@ -49,7 +49,8 @@ class Predictor(Protocol):
 
 def averaged_output(members: Sequence[Predictor], tokens: Tensor | None) -> OutputLayer:
     """It takes the members' features side by side."""
-    layers, widths = [member.output_layer(tokens) for member in members], [member.width for member in members]
+    layers = [member.output_layer(tokens) for member in members]
+    widths = [member.width for member in members]
 
     def log_probs(features: Tensor, restrict: Restriction | None) -> Tensor:
         parts = zip(layers, features.split_with_sizes(widths, -1), strict=True)

@@ -29,7 +29,8 @@ class MaskPredict:
         words = torch.where(chances.isfinite(), lengths, lengths[:, :1]).unsqueeze(2) - 1
         positions = possible[: int(words.max()) + 1]
         hidden = positions < words
-        drafts, log_probs = torch.where(positions == words, EOS, PAD), torch.zeros_like(hidden, dtype=torch.float32)
+        drafts = torch.where(positions == words, EOS, PAD)
+        log_probs = torch.zeros_like(hidden, dtype=torch.float32)
         tokens, barred = self._choices(request)
         output = averaged_output(self._members, None if request.shortlists is None else tokens)
 
@@ -41,7 +42,8 @@ class MaskPredict:
             bias = barred if len(barred) == 1 else barred[owners]
             best = output(features, bias.add).max(-1)
             drafts[hidden], log_probs[hidden] = tokens[best.indices], best.values
-            effort.steps, effort.softmax_rows = effort.steps + words.numel(), effort.softmax_rows + len(owners)
+            effort.steps = effort.steps + words.numel()
+            effort.softmax_rows = effort.softmax_rows + len(owners)
             doubts = log_probs.masked_fill(positions >= words, torch.inf)
             hidden = doubts.argsort(stable=True).argsort() < words * left // config.rounds
             if not hidden.any():

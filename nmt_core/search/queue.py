@@ -20,7 +20,8 @@ class QueueSearch(Search):
         super().__init__(decoder, request, config, SearchShape(sentences, 1, steps), static=False)
         self.saved = [tensor.new_empty(sentences, steps, tensor.shape[2]) for tensor in self.state.followers(steps)]
         """The decoder's state after each slot, for its children to start from."""
-        self.length, self.log_prob = torch.zeros_like(self.limits), torch.zeros_like(self.expected)
+        self.length = torch.zeros_like(self.limits)
+        self.log_prob = torch.zeros_like(self.expected)
         self.expansions = self.limits.new_zeros(sentences, request.longest + 1)
         self.queued_log_probs = self.best.new_empty(sentences, steps * config.beam_size)
         self.queued_scores = torch.empty_like(self.queued_log_probs)
@@ -53,7 +54,8 @@ class QueueSearch(Search):
 
         chosen = scores.argmax(1, keepdim=True)
         parents = chosen // self.config.beam_size
-        self.length, self.log_prob = lengths.gather(1, chosen), log_probs.gather(1, chosen)
+        self.length = lengths.gather(1, chosen)
+        self.log_prob = log_probs.gather(1, chosen)
         self.trail_tokens[:, self.slots(slot)] = self.queued_tokens.gather(1, chosen)
         self.trail_parents[:, self.slots(slot)] = parents
         for saved, tensor in zip(self.saved, self.state.followers(self.most_steps), strict=True):

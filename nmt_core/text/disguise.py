@@ -41,7 +41,10 @@ class _Edit(NamedTuple):
 
 class Disguise:
     def __init__(self, sentence: Sentence, habits: Habits, vocabulary: Vocabulary, attempt: Attempt) -> None:
-        self._vocabulary, self._habits, self._sentence, self.attempt = vocabulary, habits, sentence, attempt
+        self._vocabulary = vocabulary
+        self._habits = habits
+        self._sentence = sentence
+        self.attempt = attempt
         self._stand_ins: dict[str, str] = {}
         self._numbers: list[str] = []
         self._insertions: list[Insertion] = []

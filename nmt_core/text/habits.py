@@ -29,7 +29,8 @@ class Habits:
         sentences = int(counts[EOS])
         self._counts, self.alphabet = counts, {*"".join(seen)}
         capitals = sum(count for piece, count in seen.items() if piece.lstrip(WORD_START)[:1].isupper()) / sentences
-        self._capitalises, self._is_lower_case = capitals > _HABIT, capitals < _EXCEPTION and "e" in self.alphabet
+        self._capitalises = capitals > _HABIT
+        self._is_lower_case = capitals < _EXCEPTION and "e" in self.alphabet
         stops = {piece: count for piece, count in seen.items() if _STOP.fullmatch(piece.lstrip(WORD_START))}
         terminals = sum(count for piece, count in seen.items() if piece[-1] in ".!?。！？।።۔؟") / sentences
         self._stop = max(stops, key=stops.__getitem__).replace(WORD_START, " ") if stops and terminals > _HABIT else ""

@@ -48,7 +48,8 @@ def places(vocabulary: Vocabulary, source: str, translation: str, insertions: Se
     for number, (one, following) in enumerate(pairwise(insertions)):
         if one.opens and following.is_tag and not following.opens and gaps[number] < gaps[number + 1]:
             cuts[number : number + 2] = _best_window(origins[:, gaps[number] : gaps[number + 1]].sum(1))
-    ends, starts = [0, *(hit.end() for hit in targets)], [*(hit.start() for hit in targets), len(translation)]
+    ends = [0, *(hit.end() for hit in targets)]
+    starts = [*(hit.start() for hit in targets), len(translation)]
     chosen = [(starts if one.opens else ends)[cut] for one, cut in zip(insertions, cuts, strict=True)]
     return np.maximum.accumulate(chosen).tolist()
 

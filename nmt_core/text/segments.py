@@ -34,7 +34,9 @@ class Sentence:
 
 def segment(text: str, spans: list[Span], language: str, fits: Callable[[str], bool]) -> Iterator[Sentence | str]:
     """All of `text` in order. A sentence that no longer `fits` the model is cut, at a comma if it has one."""
-    masked, starts, done = _masked(text, spans), [span.start for span in spans], 0
+    masked = _masked(text, spans)
+    starts = [span.start for span in spans]
+    done = 0
 
     def within(start: int, end: int) -> list[Span]:
         own = spans[bisect_left(starts, start) : bisect_left(starts, end)]

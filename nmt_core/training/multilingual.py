@@ -23,9 +23,13 @@ class EncodedPool:
     """Every column's sentences, end to end. Each follows a spare place, where a tag goes when it is a source."""
 
     def __init__(self, pool: Pool, folder: Path, tokenizer: Tokenizer) -> None:
-        self._links, self._kept, self._tokenizer = pool.layout.links, pool.kept_rows(), tokenizer
+        self._links = pool.layout.links
+        self._kept = pool.kept_rows()
+        self._tokenizer = tokenizer
         self._tokens = np.asarray(np.memmap(folder / "tokens.i32", np.int32, "r"))
-        self._lengths, self._starts, start = dict[int, NDArray[np.int32]](), dict[int, NDArray[np.int64]](), 0
+        self._lengths = dict[int, NDArray[np.int32]]()
+        self._starts = dict[int, NDArray[np.int64]]()
+        start = 0
         for column in pool.layout.languages:
             self._lengths[column] = lengths = np.load(folder / f"lengths.{column}.npy")
             ends = start + (lengths + 1).cumsum(dtype=np.int64)
@@ -73,7 +77,9 @@ def _fill(folder: Path, pool: Pool, config: TokenizerConfig) -> None:
     counts = {language: np.zeros(len(tokenizer), np.int64) for language in pool.languages}
     with (folder / "tokens.i32").open("wb") as file:
         for column, language in pool.layout.languages.items():
-            lines, lengths, counted = pool.column(column), list[int](), np.unpackbits(trained[column])
+            lines = pool.column(column)
+            lengths = list[int]()
+            counted = np.unpackbits(trained[column])
             while encoded := tokenizer.encode(list(islice(lines, _SENTENCES_AT_ONCE))):
                 file.write(np.fromiter(chain.from_iterable([0, *tokens] for tokens in encoded), np.int32).tobytes())
                 own = np.fromiter(chain.from_iterable(compress(encoded, counted[len(lengths) :])), np.int32)

@@ -17,7 +17,9 @@ class Run(ABC):
     vocabulary: Vocabulary
 
     def __init__(self, prepared: Prepared, config: RunConfig, parent: Bundle | None) -> None:
-        self.prepared, self.config, self.progress = prepared, config, Progress()
+        self.prepared = prepared
+        self.config = config
+        self.progress = Progress()
         self._provenance: dict[str, Any] = {"data_digest": prepared.summary.digest}
         self._provenance |= {"parent": parent.weights_digest} if parent else {}
         # Without defaults, so that a checkpoint still matches once a later version has added a setting.

@@ -41,7 +41,9 @@ class Trainer(Run):
         parent: Bundle | None = None,
     ) -> None:
         super().__init__(prepared, config, parent)
-        self._checkpoint, self.device, train = checkpoint, open_device(device), config.train
+        self._checkpoint = checkpoint
+        self.device = open_device(device)
+        train = config.train
         course, summary = Course.of(prepared, config, parent), prepared.summary
         self.vocabulary, self._pairs = course.vocabulary, course.pairs
         if parent:
@@ -102,7 +104,9 @@ class Trainer(Run):
         )
 
     def _learn(self, batch: Tensors, rates: Tensor | None) -> None:
-        (source, target, *vectors), train, lexicon = batch, self.config.train, self.vocabulary.lexicon
+        source, target, *vectors = batch
+        train = self.config.train
+        lexicon = self.vocabulary.lexicon
         shortlist: list[Tensor | None] = [None, None]
         if train.shortlist and train.shortlist < len(lexicon.candidates):
             random = np.random.default_rng([train.seed, self.progress.updates])

@@ -36,9 +36,11 @@ class Learner:
         self.optimizer = Optimizer(weights, self.layout, config, dtype)
         self.generator = torch.Generator(device).manual_seed(config.seed)
 
-        self.model, self._working = copy.deepcopy(model).to(device, dtype), weights.to(dtype, copy=True)
+        self.model = copy.deepcopy(model).to(device, dtype)
+        self._working = weights.to(dtype, copy=True)
         self.layout.bind(self.model, self._working)
-        self.averaged, self.average = model.to(device).requires_grad_(False), weights.clone()
+        self.averaged = model.to(device).requires_grad_(False)
+        self.average = weights.clone()
         self.layout.bind(self.averaged, self.average)
         self.gradient = torch.zeros_like(weights)
         self.totals = weights.new_zeros(2)
@@ -96,7 +98,8 @@ class Learner:
         features, penalty = model.features_and_penalty(batch, dropout)
         if shortlist is not None and bias is not None:
             bias = bias.to(embedding.dtype)
-            embedding, targets = embedding.index_select(0, shortlist), torch.searchsorted(shortlist, targets)
+            embedding = embedding.index_select(0, shortlist)
+            targets = torch.searchsorted(shortlist, targets)
         output = output_gradients(
             features.view(passes, len(targets), -1), embedding, targets, config.label_smoothing, config.rdrop, bias
         )

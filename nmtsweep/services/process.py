@@ -72,7 +72,9 @@ def no_proxy(services: Services) -> str:
 def _environment(workspace: Workspace, services: Services) -> dict[str, str]:
     """Ours alone: a user's own Prefect or MLflow settings would send runs elsewhere."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PREFECT_", "MLFLOW_"))}
-    prefect, login, sqlite = services["prefect"], services["login"], workspace.prefect_home / "prefect.db"
+    prefect = services["prefect"]
+    login = services["login"]
+    sqlite = workspace.prefect_home / "prefect.db"
     database = (
         workspace.server.url("prefect", "asyncpg") if workspace.server else sqlite_url(sqlite, "sqlite+aiosqlite")
     )

@@ -48,7 +48,8 @@ async def work(trains: bool) -> None:
 
     from flows.deployments import POOL, TRAINING_POOL
 
-    pool, name = TRAINING_POOL if trains else POOL, socket.gethostname() + Workspace.locate().machine
+    pool = TRAINING_POOL if trains else POOL
+    name = socket.gethostname() + Workspace.locate().machine
     await ProcessWorker(work_pool_name=pool, name=name, limit=1 if trains else None).start()
 
 

@@ -52,12 +52,10 @@ class _Translation(_Text):
 
 class Endpoint:
     def __init__(self, champions: Champions, host: str, api_key: str, terms: Callable[[Direction], Terms]) -> None:
-        self._champions, self._batcher, self._api_key, self._hosts = (
-            champions,
-            Batcher(champions),
-            api_key,
-            {*_LOOPBACK_NAMES, host},
-        )
+        self._champions = champions
+        self._batcher = Batcher(champions)
+        self._api_key = api_key
+        self._hosts = {*_LOOPBACK_NAMES, host}
         self._read_terms, self._terms = terms, dict[Direction, Terms]()
 
     def app(self) -> Starlette:
@@ -102,7 +100,8 @@ class Endpoint:
         source = asked.source
         if source == "auto":
             detected = await run_in_threadpool(self._detected, asked, asked.target)
-            source, answer["detectedLanguage"] = detected["language"], shaped([detected] * len(asked.texts))
+            source = detected["language"]
+            answer["detectedLanguage"] = shaped([detected] * len(asked.texts))
         if source.lower() == asked.target.lower():
             return answer | {"translatedText": asked.q}
         direction = _resolve(source, asked.target, self._champions.directions(fresh=False))

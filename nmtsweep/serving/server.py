@@ -37,7 +37,8 @@ def serve(host: str, port: int, most_models: int, terms: str | None, settings: S
 
     with listen(port, "--port", host) as listener:
         champions = Champions(open_catalogue(), most_models, settings, alias)
-        app, served = Endpoint(champions, host, api_key, terms_for).app(), champions.directions()
+        app = Endpoint(champions, host, api_key, terms_for).app()
+        served = champions.directions()
         gc.freeze()  # or every collection would walk all of torch and MLflow
         print(f"Serving {len(served)} directions at {address(listener)}. Ctrl-C stops it.", file=sys.stderr, flush=True)
         # No access log: a query can hold a user's text, or the key.

@@ -127,10 +127,8 @@ def test_any_text_survives_the_tokenizer(text):
 
 @given(st.integers(1, 300), st.integers(2, 200), st.integers(2, 200), st.booleans())
 def test_an_epoch_holds_every_pair_once(count, longest_source, longest_target, packed):
-    sources, targets = (
-        random_sentences(count, longest=longest_source),
-        random_sentences(count, longest=longest_target, seed=1),
-    )
+    sources = random_sentences(count, longest=longest_source)
+    targets = random_sentences(count, longest=longest_target, seed=1)
     seen = []
     for tensors in Batches(encoded(sources, targets), 256, packed).epoch():
         batch = Batch.of(*tensors)

@@ -150,11 +150,9 @@ def test_compiled_blocks_give_the_same_gradients_and_are_shared_by_layers_and_tr
 
 def test_a_shortlist_gives_the_gradient_of_a_softmax_over_just_its_tokens():
     model = random_model("transformer multihead")
-    (source, target), shortlist, bias = (
-        next(batches_for(model).stream()),
-        torch.tensor([*range(20), 31, 50]),
-        torch.rand(22),
-    )
+    source, target = next(batches_for(model).stream())
+    shortlist = torch.tensor([*range(20), 31, 50])
+    bias = torch.rand(22)
     logits = model(Batch.of(source, target), Dropout()) @ model.embedding[shortlist].T + bias
     F.cross_entropy(
         logits.flatten(0, 1), target[0].flatten(), ignore_index=0, label_smoothing=0.1, reduction="sum"

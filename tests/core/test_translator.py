@@ -66,10 +66,8 @@ def test_a_line_too_long_for_the_model_is_cut_between_words_and_none_of_it_lost(
 
 
 def test_streaming_reads_only_a_window_ahead(bundles):
-    translator, lines = (
-        nmt_core.load(bundles["weak"].folder, {"decode.batch_size": 1}),
-        (f"A dog {n}." for n in count()),
-    )
+    translator = nmt_core.load(bundles["weak"].folder, {"decode.batch_size": 1})
+    lines = (f"A dog {n}." for n in count())
     assert next(translator.stream(lines))
     assert next(lines) == "A dog 32."
 

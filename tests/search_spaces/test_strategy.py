@@ -114,10 +114,8 @@ def test_optunas_own_can_be_chosen(sampler, pruner):
     ids=["too early", "behind early", "hopeless", "far behind", "a slow starter", "not comparable"],
 )
 def test_the_pruner_stops_only_trials_that_are_far_behind(curve, kind, pruned):
-    study, kinds = (
-        optuna.create_study(direction="maximize"),
-        {"kind": optuna.distributions.CategoricalDistribution("ab")},
-    )
+    study = optuna.create_study(direction="maximize")
+    kinds = {"kind": optuna.distributions.CategoricalDistribution("ab")}
     pace = {12: 5, 25: 10, 50: 20, 100: 30}
     study.add_trial(create_trial(value=30, params={"kind": "a"}, distributions=kinds, intermediate_values=pace))
     trial = create_trial(value=0, params={"kind": kind}, distributions=kinds, intermediate_values=curve)

@@ -17,7 +17,8 @@ _MARKUP_START = re.compile(r"\s*<(\?xml|!doctype|tmx|xliff|srcset|refset|mteval|
 def read_lines(source: File, target: File, reading: Reading) -> Texts:
     """Empty sides included. Blank lines at the end do not count."""
     last_source = last_target = 0  # the last lines with text
-    same_length, lines = True, zip_longest(_text_lines(source, reading), _text_lines(target, reading))
+    same_length = True
+    lines = zip_longest(_text_lines(source, reading), _text_lines(target, reading))
     for number, (first, second) in enumerate(lines, start=1):
         same_length = first is not None and second is not None
         has_first, has_second = (

@@ -38,7 +38,10 @@ class Columns(NamedTuple):
 class ColumnFinder:
     def __init__(self, file: File, reading: Reading, rows: Rows) -> None:
         """`rows` is a sample, all of one width. It may begin with the header."""
-        self._file, self._reading, self._direction, self._rows = file, reading, reading.direction, rows
+        self._file = file
+        self._reading = reading
+        self._direction = reading.direction
+        self._rows = rows
         body = rows[1:] if len(rows) > 2 else []
         self._numeric = {
             at for at, cells in enumerate(zip(*body, strict=True)) if any(cells) and all(map(_NUMBER.fullmatch, cells))
