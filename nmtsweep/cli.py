@@ -155,6 +155,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    from tasks.processes import collect_seldom
+
+    collect_seldom()
     from nmt_core.schema import parse_assignments
     from tasks.workspace import Workspace
 

@@ -1,8 +1,7 @@
-"""The process at the far end of `tasks.lanes`: python -m tasks.lane_host DESCRIPTOR..."""
+"""The process at the far end of `tasks.lanes`."""
 
 import gc
 import os
-import sys
 import traceback
 from functools import cache
 from multiprocessing.connection import Connection
@@ -53,7 +52,3 @@ def main(*descriptors: str) -> None:
     for descriptor in descriptors[1:]:
         Thread(target=lane, args=[int(descriptor)]).start()
     lane(int(descriptors[0]))  # once the main thread has ended, no thread pool can start
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import jinja2
 from optuna import Study
-from optuna.visualization import plot_intermediate_values, plot_optimization_history, plot_param_importances
 
 from nmt_core.errors import InputError
 from nmt_core.metrics import NAMES
@@ -59,7 +58,8 @@ def _render(workspace: Workspace, result: SweepResult) -> str:
 
 
 def _plots(study: Study, metric: str) -> Iterator[str]:
-    import plotly.graph_objects as go
+    import plotly.graph_objects as go  # these are slow to import, and a sweep needs them only at its end
+    from optuna.visualization import plot_intermediate_values, plot_optimization_history, plot_param_importances
 
     finished = best_first(study)
     figures = {"Progress over trials": plot_optimization_history(study, target_name=f"Dev {metric}")}

@@ -33,6 +33,7 @@ class Project:
         self.folder, self.home = folder, folder / ".nmtsweep"
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(("PREFECT_", "MLFLOW_"))}
         self.env |= {"NMTSWEEP_HOME": str(self.home), "OMP_NUM_THREADS": "2"}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process would compile the product again
         self._started = []
         shutil.copytree(corpus, folder / "corpus")
         if workspace:

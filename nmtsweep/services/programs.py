@@ -1,10 +1,9 @@
-"""What each service runs: python -m nmtsweep.services.programs KIND [DESCRIPTOR]"""
+"""What each service runs, in its own process."""
 
 import asyncio
 import os
 import signal
 import socket
-import sys
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -69,7 +68,3 @@ def main(kind: str, descriptor: str = "") -> None:
     app = mlflow_app() if kind == "mlflow" else prefect_app(private=kind == "prefect-private")
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
     return uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
