@@ -7,10 +7,11 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
-from typing import Any
+from statistics import median
 
 import httpx
 import psutil
@@ -20,11 +21,14 @@ from benchmarks.harness import Figures, beside, multi30k, run_parts
 from benchmarks.specimens import Specimen
 from benchmarks.sweeps import NMTSWEEP, new_workspace, services, write_sweep
 from nmt_core.data.lines import file_lines
+from nmt_core.files import remove
+from nmt_core.schema import Settings, read_yaml
 from tasks.studies import studies_in, trials
 from tasks.workspace import Workspace
 
 _FAST = {"decode.precision": "int8", "decode.shortlist": 32}
-_SECONDS_TO_SETTLE = 8
+_SECONDS_TO_SETTLE = 4
+_ROUNDS = 3
 _SIZES = {"small": 1, "large": 20_000}
 # A process inherits its parent's peak memory, so a small one starts each command.
 _LAUNCHER = """import resource, subprocess, sys, time
@@ -32,20 +36,50 @@ started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
 _READ = "lines = open(sys.argv[1]).read().splitlines()\n"
+_TRAIN = """from pathlib import Path
+from nmt_core.data.config import DataConfig
+from nmt_core.data.direction import Direction
+from nmt_core.data.preparation import prepare
+from nmt_core.data.sources import Sources
+from nmt_core.evaluation import evaluate
+from nmt_core.runtime.devices import describe, open_device
+from nmt_core.sizing import Sizing
+from nmt_core.training.run import start_run
+from nmt_core.translator import Translator
+cache = Path("workspace/cache")
+prepared = prepare(Sources.locate(DataConfig(train="large.{lang}"), Direction("en", "de"), cache), cache)
+config = Sizing.of(prepared.summary, describe(open_device()), None, 100).configure({"train.max_updates": 100})
+(run := start_run(prepared, config, Path("output/checkpoint"))).run()
+evaluate(Translator.open(run.write_bundle(Path("output/model"))), prepared.rows("dev"))"""
 _SCRIPTS = {
-    "translate_core": f"import sys, nmt_core\n{_READ}nmt_core.load('model').translate(lines)",
-    "translate_python": f"import sys, nmtsweep\n{_READ}nmtsweep.translate('en-de', lines)",
-    "translate_mlflow": f"import sys, tasks, mlflow\n{_READ}mlflow.set_tracking_uri('sqlite:///workspace/mlflow.db')\n"
-    "mlflow.pyfunc.load_model('models:/nmtsweep-en-de@champion').predict(lines)",
-    "evaluate_core": f"import sys, nmt_core\nfrom nmt_core.evaluation import evaluate\n{_READ}"
-    "evaluate(nmt_core.load('model'), zip(lines, open(sys.argv[1][:-2] + 'de').read().splitlines()))",
-    "evaluate_python": "import sys, nmtsweep\nnmtsweep.evaluate('en-de', sys.argv[1][:-2] + '{lang}')",
+    "translate": {
+        "core": f"import sys, nmt_core\n{_READ}nmt_core.load('model').translate(lines)",
+        "python": f"import sys, nmtsweep\n{_READ}nmtsweep.translate('en-de', lines)",
+        "mlflow": f"import sys, tasks, mlflow\n{_READ}mlflow.set_tracking_uri('sqlite:///workspace/mlflow.db')\n"
+        "mlflow.pyfunc.load_model('models:/nmtsweep-en-de@champion').predict(lines)",
+    },
+    "evaluate": {
+        "core": f"import sys, nmt_core\nfrom nmt_core.evaluation import evaluate\n{_READ}"
+        "evaluate(nmt_core.load('model'), zip(lines, open(sys.argv[1][:-2] + 'de').read().splitlines()))",
+        "python": "import sys, nmtsweep\nnmtsweep.evaluate('en-de', sys.argv[1][:-2] + '{lang}')",
+    },
+    "train": {
+        "core": _TRAIN,
+        "python": "import nmtsweep\n"
+        "nmtsweep.train('en-de', 'large.{lang}', None, 'output', {'train.max_updates': 100})",
+    },
 }
 
 
-def _measure(figures: Figures, label: str, command: Sequence[object], work: Path) -> None:
-    launched = subprocess.check_output([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], cwd=work)
-    figures[f"{label}_seconds"], figures[f"{label}_megabytes"] = map(float, launched.split())
+def _measure(figures: Figures, commands: Mapping[str, Sequence[object]], work: Path, rounds: int = 1) -> None:
+    """The commands take turns, and the median of each counts."""
+    results: dict[str, list[list[float]]] = {label: [] for label in commands}
+    for _, (label, command) in product(range(rounds), commands.items()):
+        remove(work / "output")
+        launched = subprocess.check_output([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], cwd=work)
+        results[label].append([*map(float, launched.split())])
+    for label, each in results.items():
+        figures[f"{label}_seconds"], figures[f"{label}_megabytes"] = map(median, zip(*each, strict=True))
 
 
 @contextmanager
@@ -69,33 +103,77 @@ def _champion(folder: Path) -> Iterator[Path]:
 
 def commands(folder: Path, figures: Figures) -> None:
     with _champion(folder) as work:
-        for arguments in (
-            ["--help"],
-            ["champions"],
-            ["history", "en-de"],
-            ["promote", "en-de", "model", "--data", "gate.{lang}"],
-            ["export", "en-de", "--output", "exported"],
-            ["gc"],
-            ["init"],
-        ):
-            _measure(figures, arguments[0].strip("-"), [*NMTSWEEP, *arguments], work)
-        for size in _SIZES:
-            for name, script in _SCRIPTS.items():
-                _measure(figures, f"{size}_{name}", [sys.executable, "-c", script, f"{size}.en"], work)
-            corpus = f"{size}.{{lang}}"
-            for name, arguments in {
-                "translate": ["translate", "en-de", "--input", f"{size}.en"],
-                "evaluate": ["evaluate", "en-de", "--data", corpus],
-                "corpus_show": ["corpus", "show", corpus, "--direction", "en-de"],
-                "corpus_check": ["corpus", "check", corpus, "--direction", "en-de"],
-            }.items():
-                _measure(figures, f"{size}_{name}_command", [*NMTSWEEP, *arguments], work)
+        nmtsweep.sweep(file := _brief_sweep(work, "brief"))
+        everyday: dict[str, list[object]] = {
+            "help": ["--help"],
+            "champions": ["champions"],
+            "history": ["history", "en-de"],
+            "promote": ["promote", "en-de", "model", "--data", "gate.{lang}"],
+            "export": ["export", "en-de", "--output", "output"],
+            "gc": ["gc"],
+            "init": ["init", "output"],
+            "report": ["report", "brief"],
+            "dry_run": ["sweep", file, "--dry-run"],
+            "finished_sweep": ["sweep", file],
+            "schedule": ["schedule", file],
+        }
+        _measure(figures, {name: [*NMTSWEEP, *arguments] for name, arguments in everyday.items()}, work)
+        for size, verb in product(_SIZES, ("show", "check")):
+            command = [*NMTSWEEP, "corpus", verb, f"{size}.{{lang}}", "--direction", "en-de"]
+            _measure(figures, {f"{size}_corpus_{verb}": command}, work)
+
+
+def features(folder: Path, figures: Figures) -> None:
+    """Training is 100 updates on prepared text, and then scoring dev. It has no small input."""
+    with _champion(folder) as work:
+        nmtsweep.train("en-de", f"{work}/large.{{lang}}", None, work / "output", {"train.max_updates": 1})
+        for size, feature in [*product(_SIZES, ("translate", "evaluate")), ("large", "train")]:
+            corpus, label = f"{size}.{{lang}}", f"{size}_{feature}"
+            arguments = {
+                "translate": ["en-de", "--input", f"{size}.en"],
+                "evaluate": ["en-de", "--data", corpus],
+                "train": ["--direction=en-de", "--train", corpus, "--output=output", "--set=train.max_updates=100"],
+            }
+            ways = {
+                f"{label}_{way}": [sys.executable, "-c", script, f"{size}.en"]
+                for way, script in _SCRIPTS[feature].items()
+            }
+            _measure(figures, ways | {f"{label}_command": [*NMTSWEEP, feature, *arguments[feature]]}, work, _ROUNDS)
         _over_http(figures, work)
-        with services() as (prefect, _):
-            _through_prefect(figures, work, prefect)
+        with _prefect() as run:
+            for size in _SIZES:
+                submitted = run("evaluate/evaluate", {"model": "en-de", "data": f"{work}/{size}.{{lang}}"})
+                figures[f"{size}_evaluate_prefect_seconds"] = time.time() - submitted
     for name in [*figures]:
-        if hit := re.fullmatch(r"(large_(?:translate|evaluate))_(?!core)\w+_seconds", name):
+        if hit := re.fullmatch(r"(large_(?:translate|evaluate|train))_(?!core)\w+_seconds", name):
             figures[name.replace("seconds", "ratio")] = figures[f"{hit[1]}_core_seconds"] / figures[name]
+
+
+def first_trial(folder: Path, figures: Figures) -> None:
+    """From submitting a sweep to its first trial's start, on prepared text and with the services up."""
+
+    def delay(way: str, name: str) -> float:
+        file = _brief_sweep(work, name)
+        if way == "prefect":
+            submitted = run("sweep/sweep", read_yaml(file))
+        else:
+            time.sleep(_SECONDS_TO_SETTLE)
+            submitted = time.time()
+            subprocess.run([*NMTSWEEP, "sweep", str(file)], check=True, capture_output=True)
+        studies = studies_in(Workspace.open())
+        began = trials(studies.open(studies.names(f"{name}/")[0]))[0].datetime_start
+        assert began
+        return began.timestamp() - submitted
+
+    with _champion(folder) as work, _prefect() as run:
+        delay("prefect", "preparing")
+        for way in ("prefect", "command"):
+            figures[f"first_trial_{way}_seconds"] = median(delay(way, f"{way} {turn}") for turn in range(_ROUNDS))
+
+
+def _brief_sweep(work: Path, name: str) -> Path:
+    data = {"train": f"{work}/large.{{lang}}", "dev": f"{work}/gate.{{lang}}", "gate": f"{work}/small.{{lang}}"}
+    return write_sweep(work, name, ["en-de"], data, budget={"trials": 1}, fixed={"train.max_updates": 5})
 
 
 def _over_http(figures: Figures, work: Path) -> None:
@@ -117,44 +195,27 @@ def _over_http(figures: Figures, work: Path) -> None:
             server.terminate()
 
 
-def _through_prefect(figures: Figures, work: Path, address: str) -> None:
+@contextmanager
+def _prefect() -> Iterator[Callable[[str, Settings], float]]:
+    """With the services up, yields a function that runs a deployment to its end and says when it was submitted."""
+
+    def run(deployment: str, parameters: Settings) -> float:
+        time.sleep(_SECONDS_TO_SETTLE)
+        found, submitted = api.get(f"deployments/name/{deployment}").json()["id"], time.time()
+        own = api.post(f"deployments/{found}/create_flow_run", json={"parameters": parameters}).json()["id"]
+        while (state := api.get(f"flow_runs/{own}").json()["state_type"]) != "COMPLETED":
+            if state in ("FAILED", "CRASHED"):
+                raise RuntimeError(f"{deployment} failed")
+            time.sleep(0.2)
+        return submitted
+
     user, _, password = Workspace.open().login.partition(":")
-    with httpx.Client(base_url=f"{address}/api", auth=(user, password), timeout=60, trust_env=False) as api:
-
-        def run(deployment: str, **parameters: Any) -> float:
-            """Returns when it was submitted."""
-            time.sleep(_SECONDS_TO_SETTLE)
-            found = api.get(f"deployments/name/{deployment}").json()["id"]
-            submitted = time.time()
-            own = api.post(f"deployments/{found}/create_flow_run", json={"parameters": parameters}).json()["id"]
-            while (state := api.get(f"flow_runs/{own}").json()["state_type"]) != "COMPLETED":
-                if state in ("FAILED", "CRASHED"):
-                    raise RuntimeError(f"{deployment} failed")
-                time.sleep(0.2)
-            return submitted
-
-        for size in _SIZES:
-            submitted = run("evaluate/evaluate", model="en-de", data=f"{work}/{size}.{{lang}}")
-            figures[f"{size}_evaluate_prefect_seconds"] = time.time() - submitted
-        data, fixed = {"train": f"{work}/large.{{lang}}"}, {"train.max_updates": 5}
-        for name in ("preparing", "prefect", "command"):
-            sweep: dict[str, Any] = {
-                "name": name,
-                "directions": ["en-de"],
-                "data": data,
-                "budget": {"trials": 1},
-                "fixed": fixed,
-            }
-            if name == "command":
-                submitted = time.time()
-                subprocess.run([*NMTSWEEP, "sweep", str(write_sweep(work, **sweep))], check=True, capture_output=True)
-            else:
-                submitted = run("sweep/sweep", **sweep)
-            studies = studies_in(Workspace.open())
-            began = trials(studies.open(studies.names(f"{name}/")[0]))[0].datetime_start
-            assert began
-            figures[f"first_trial_{name}_seconds"] = began.timestamp() - submitted
+    with (
+        services() as (address, _),
+        httpx.Client(base_url=f"{address}/api", auth=(user, password), timeout=60, trust_env=False) as api,
+    ):
+        yield run
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"commands": commands})
+    run_parts(__doc__, {part.__name__: part for part in (commands, features, first_trial)})

@@ -1,4 +1,4 @@
-"""Every model family at one budget; the phrase-based baseline, distillation and context; and what tuning gains."""
+"""Every model family at one budget, the phrase-based baseline, distillation and context."""
 
 import statistics
 import tempfile
@@ -167,28 +167,5 @@ def context(folder: Path, figures: Figures) -> None:
             figures[f"bible_{name}_previous_bleu"] = specimen.scored().bleu
 
 
-def tuning(folder: Path, figures: Figures) -> None:
-    """A default sweep of English to Spanish. The best single model is the best on dev."""
-    if not (tatoeba := beside(folder, "tatoeba-small")):
-        return
-    data = splits_in(tatoeba, "{pair}.{lang}")
-    with new_workspace() as work:
-        findings = (
-            nmtsweep.sweep(write_sweep(work, "tuning", ["en-es"], data, budget={"minutes": 5}))
-            .directions["en-es"]
-            .findings
-        )
-        assert findings and findings.default_bleu and findings.test_bleu
-        tracking = open_registry().tracking
-        runs = list(tracking.runs(tracking.experiment("tuning"), kind="train"))
-        best = max(runs, key=lambda run: run.data.metrics.get("dev_bleu", 0))
-        single = nmtsweep.evaluate(f"runs:/{best.info.run_id}/model", data["test"]).bleu
-    figures["tuning_trials"] = len(runs)
-    figures["tuning_ensemble_size"] = findings.ensemble_size
-    figures["untuned_bleu"] = findings.default_bleu
-    for name, bleu in (("tuned_single", single), ("tuned_ensemble", findings.test_bleu)):
-        figures[f"{name}_bleu"], figures[f"{name}_ratio"] = bleu, bleu / findings.default_bleu
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, {part.__name__: part for part in (families, distillation, phrase, context, tuning)})
+    run_parts(__doc__, {part.__name__: part for part in (families, distillation, phrase, context)})

@@ -151,7 +151,8 @@ def _sweep(workspace: Workspace, config: SweepConfig) -> State[SweepResult]:
     run = SweepRun.begin(workspace, Plan.of(config, workspace))
     with run.working():
         runs_page = f"experiments/{run.record.run.info.experiment_id}/runs"
-        trials = tracking_in(workspace).link(runs_page, searchFilter="tags.kind = 'train'")
+        best_first = {"orderByKey": f"metrics.`dev_{config.objective}`", "orderByAsc": "false"}
+        trials = tracking_in(workspace).link(runs_page, searchFilter="tags.kind = 'train'", **best_first)
         announce_links(
             {"Compare the trials": trials, "The sweep and its report": run.record.link}, config.name, "mlflow"
         )

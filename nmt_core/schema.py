@@ -112,7 +112,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    options = sorted(known)
+    if not (options := sorted(known)):
+        return "There are none yet."
     close = difflib.get_close_matches(word, options, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(options)}."
 

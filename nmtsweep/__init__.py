@@ -27,6 +27,7 @@ from nmtsweep.api import (
     worker,
 )
 
+__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "champions",

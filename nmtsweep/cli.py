@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from nmt_core.errors import InputError, RunError
-from nmtsweep import commands
+from nmtsweep import __version__, commands
 from nmtsweep.own_packages import own_packages
 
 _MODEL = "a direction (for its champion, or with @fast), a bundle folder, or an MLflow model URI"
@@ -23,6 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Hyperparameter sweeps for neural machine translation.",
         epilog="State lives in NMTSWEEP_HOME, by default .nmtsweep in the current folder.",
     )
+    parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(

@@ -67,7 +67,9 @@ def vectors(arguments: Namespace) -> None:
 def schedule(arguments: Namespace) -> None:
     deployment = api.schedule(arguments.file, arguments.cron, arguments.settings)
     when = f"at {arguments.cron}" if arguments.cron else "when started in the Prefect UI"
-    _show(arguments, {"deployment": deployment}, f"Registered. It runs {when}, while `nmtsweep up` is running.")
+    text = f"Registered. It runs {when}, while `nmtsweep up` is running.\n"
+    text += f"Each run reads the corpora anew. After editing {arguments.file} itself, schedule it again."
+    _show(arguments, {"deployment": deployment}, text)
 
 
 def champions(arguments: Namespace) -> None:

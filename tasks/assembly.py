@@ -28,6 +28,7 @@ _MOST_TRIALS_FOR_WEIGHTS = 48  # of a phrase-based system, whose quality turns o
 _ALIKE = 0.15  # points; of candidates this close to the best, the fastest wins
 _MOST_RESCUES = 3
 _FAST = {"decode.precision": "int8", "decode.shortlist": MOST_CANDIDATES}
+_FAST_SPEED_UP = 3
 
 
 class Assembly:
@@ -48,13 +49,14 @@ class Assembly:
         self._starters = self._first_points()
 
     def _first_points(self) -> dict[str, dict[str, Any]]:
-        """Params by role: the rescues, and then ensembles of each size, with default and with fast decoding."""
+        """Params by role: the rescues, the best model as it is, each size decoded fast, and the largest as it is."""
 
         def nearest(size: int, wanted: Settings) -> dict[str, Any]:
             return self.space.nearest({ENSEMBLE_SIZE: size, **wanted}, plain_defaults)[0]
 
         points, largest = {"default decoding, size 1": nearest(1, {})}, len(self.pool)
-        for size, decoding in [(largest, "default"), (1, "fast"), *((size, "fast") for size in range(largest, 1, -1))]:
+        sizes = [largest, 1, *range(largest - 1, 1, -1)]
+        for size, decoding in [*((size, "fast") for size in sizes), (largest, "default")]:
             if (point := nearest(size, _FAST if decoding == "fast" else {})) not in points.values():
                 points[f"{decoding} decoding, size {size}"] = point
         return {
@@ -90,11 +92,14 @@ class Assembly:
 
     def allows_trial(self, started: int) -> bool:
         """Besides the rescues, no more than twice the models, since a few models leave little to choose."""
+        following = next(islice(self._starters.values(), started, None), {})
         started -= len(self._rescues)
         if started <= 0 or not self.space.varying():
             return started <= 0
         sentences = self.campaign.prepared.summary.pairs["dev"]
         slowest = sum(sentences / trial.user_attrs["result"]["sentences_per_second"] for trial in self.pool)
+        if _FAST.items() <= following.items():
+            slowest /= _FAST_SPEED_UP
         most = min(_MOST_TRIALS, 2 * count(self.campaign.study).complete)
         if any(path.startswith("decode.phrases.") for path in self.space.varying()):
             most = _MOST_TRIALS_FOR_WEIGHTS

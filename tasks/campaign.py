@@ -1,6 +1,6 @@
 """One direction of one sweep on one version of its data: all that its tasks share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -56,6 +56,7 @@ class Campaign:
         found = self.tracking.find(run.record.run.info.experiment_id, self.name) if assists else None
         name = str(self.direction)
         self.record = found or run.record.start_child(name, "direction", self.name, direction=name)
+        self._evaluations: dict[str, Evaluation] = {}
         self.running: dict[int, float] = {}
         """How far along each trial in progress is."""
 
@@ -101,11 +102,19 @@ class Campaign:
     def dev_sets(self) -> dict[Direction, list[Row]]:
         return self.prepared.dev_sets()
 
-    def evaluate(
-        self, bundles: Sequence[Bundle], decode: DecodeConfig | None = None, rows: Sequence[Row] = ()
+    def evaluate(self, bundles: Sequence[Bundle], decode: DecodeConfig | None = None) -> Evaluation:
+        """On dev. With no `decode`, it is one bundle as it is."""
+        return self._evaluate(bundles, decode, self.dev_sets)
+
+    def evaluate_on(self, bundle: Bundle, rows: Sequence[Row]) -> Evaluation:
+        """Once for each model and set, since the report and the gate ask for the same."""
+        if (key := value_digest(bundle.digest, rows)) not in self._evaluations:
+            self._evaluations[key] = self._evaluate([bundle], None, {self.direction: rows})
+        return self._evaluations[key]
+
+    def _evaluate(
+        self, bundles: Sequence[Bundle], decode: DecodeConfig | None, sets: Mapping[Direction, Sequence[Row]]
     ) -> Evaluation:
-        """On dev, unless `rows` are given. With no `decode`, it is one bundle as it is."""
-        sets = {self.direction: rows} if rows else self.dev_sets
         return self.lanes.run("evaluate", bundles, decode, sets, self.config.promotion.serve_on == "cpu")
 
     def score(self, evaluation: Evaluation) -> float:

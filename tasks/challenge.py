@@ -20,7 +20,7 @@ from tasks.results import Findings
 @task(name="promote", task_run_name="promote {campaign.direction}", cache_policy=NO_CACHE)
 def promote_winner(campaign: Campaign, findings: Findings) -> Decision:
     def evaluate(bundle: Bundle, rows: Sequence[Row]) -> Evaluation:
-        evaluation = campaign.evaluate([bundle], rows=rows)
+        evaluation = campaign.evaluate_on(bundle, rows)
         campaign.run.require_not_cancelled()
         return evaluation
 

@@ -62,7 +62,7 @@ def _score_on_unseen_text(campaign: Campaign, record: Record, findings: Findings
     if split == "test":
         findings.test_bleu, findings.test_chrf = challenger.bleu, challenger.chrf
     for name in prepared.further_tests:
-        findings.tests[name] = campaign.evaluate([bundle], rows=prepared.rows(f"test.{name}")).bleu
+        findings.tests[name] = campaign.evaluate_on(bundle, prepared.rows(f"test.{name}")).bleu
     record.log({f"test_bleu/{name}": bleu for name, bleu in findings.tests.items()})
     _compare_with_baseline(campaign, record, findings, challenger)
 
@@ -80,7 +80,7 @@ def _score_on_unseen_text(campaign: Campaign, record: Record, findings: Findings
         record.log({"gain_over_default": findings.tuning_gain.gain})
     champion = campaign.tracking.catalogue.champion(campaign.direction)
     if champion and champion.tags.get("digest") != bundle.digest:
-        other = campaign.evaluate([campaign.tracking.catalogue.bundle(champion.uri)], rows=rows)
+        other = campaign.evaluate_on(campaign.tracking.catalogue.bundle(champion.uri), rows)
         findings.differs_from = f"the champion before it, version {champion.version}"
     if other:
         findings.differences = _largest_differences(rows, challenger, other)
@@ -104,7 +104,7 @@ def _held_out_evaluation(campaign: Campaign, record: Record, split: str) -> Eval
         return Evaluation.model_validate_json(stored.read_bytes())
     if not record.has_model():
         return None
-    evaluation = campaign.evaluate([record.bundle()], rows=campaign.prepared.rows(split))
+    evaluation = campaign.evaluate_on(record.bundle(), campaign.prepared.rows(split))
     record.log_text(stored.name, evaluation.model_dump_json())
     return evaluation
 

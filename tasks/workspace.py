@@ -100,9 +100,15 @@ class Workspace:
         self.home.chmod(0o700)
         with self.lock("workspace"):
             if not self.exists():
+                self._hide_from_git()
                 self._keep_secret("password", secrets.token_urlsafe(24))
                 with staged(self._marker) as draft:
                     draft.write_text(json.dumps({"format_version": FORMAT_VERSION}))
+
+    def _hide_from_git(self) -> None:
+        """It has passwords and users' text, and by default lies in the current folder."""
+        if {path.name for path in self.home.iterdir()} == {"locks"}:  # or it would hide the user's own files too
+            (self.home / ".gitignore").write_text("*\n")
 
     @property
     def _marker(self) -> Path:

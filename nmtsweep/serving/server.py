@@ -40,7 +40,8 @@ def serve(host: str, port: int, most_models: int, terms: str | None, settings: S
         app = Endpoint(champions, host, api_key, terms_for).app()
         served = champions.directions()
         gc.freeze()  # or every collection would walk all of torch and MLflow
-        print(f"Serving {len(served)} directions at {address(listener)}. Ctrl-C stops it.", file=sys.stderr, flush=True)
+        what = served[0] if len(served) == 1 else f"{len(served)} directions"
+        print(f"Serving {what} at {address(listener)}. Ctrl-C stops it.", file=sys.stderr, flush=True)
         # No access log: a query can hold a user's text, or the key.
         config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=10)
         with suppress(KeyboardInterrupt):

@@ -113,7 +113,6 @@ def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page)
     ((links,),) = up.prefect("SELECT data FROM artifact WHERE key = 'captions-mlflow'")
     page.goto(re.search(r"\((http[^)]+)\)", links)[1])
     page.get_by_role("button", name="Close").click()  # MLflow's assistant
-    page.get_by_role("gridcell", name="en-es").get_by_role("button").first.click()
     for number in (0, 1):
         row = page.get_by_role("row").filter(has=page.get_by_role("link", name=f"en-es trial {number}"))
         row.get_by_role("checkbox").first.click()

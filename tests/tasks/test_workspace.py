@@ -70,3 +70,14 @@ def test_a_concealed_url_expands_to_the_original():
     assert "hunter" not in concealed
     assert Workspace.open().conceal(concealed) == concealed
     assert os.path.expandvars(concealed) == url
+
+
+@pytest.mark.parametrize("home", [".nmtsweep", "."])
+def test_git_sees_the_users_files_but_not_a_workspace_of_its_own(tmp_path, monkeypatch, home):
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    (tmp_path / "sweep.yaml").touch()
+    monkeypatch.setenv("NMTSWEEP_HOME", home)
+    Workspace.open()
+    seen = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], text=True).split()
+    assert "sweep.yaml" in seen
+    assert not [path for path in seen if path.startswith(".nmtsweep")]
