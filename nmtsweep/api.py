@@ -57,19 +57,21 @@ def plan(file: str | Path, settings: Settings = {}) -> dict[str, Any]:
 @own_packages()
 def sweep(file: str | Path, settings: Settings = {}) -> SweepResult:
     """Run a sweep to its end. Run again, it resumes. A failed direction has `error` set in the result."""
-    from nmtsweep.services.prefect_server import prefect_server
     from tasks.lanes import spare_host
-    from tasks.workspace import sweep_label
+    from tasks.workspace import Workspace, sweep_label
 
-    workspace, checked = _checked(file, settings)
-    config = checked.config
-    workspace.require_room()
-    if workspace.is_claimed(sweep_label(config.name)):
-        print(f"The sweep {config.name} is already running. Waiting for it to end.", file=sys.stderr)
-    with workspace.claim(sweep_label(config.name)), spare_host(not workspace.server), prefect_server(workspace):
-        from flows.sweep import run_sweep
+    with spare_host(not Workspace.locate().server):  # before all else, since the first trial waits for it
+        from nmtsweep.services.prefect_server import prefect_server
 
-        return run_sweep(workspace, config)
+        workspace, checked = _checked(file, settings)
+        config = checked.config
+        workspace.require_room()
+        if workspace.is_claimed(sweep_label(config.name)):
+            print(f"The sweep {config.name} is already running. Waiting for it to end.", file=sys.stderr)
+        with workspace.claim(sweep_label(config.name)), prefect_server(workspace):
+            from flows.sweep import run_sweep
+
+            return run_sweep(workspace, config)
 
 
 @own_packages()
