@@ -10,6 +10,7 @@ import pytest
 import nmt_core
 import nmtsweep
 from nmt_core.data.direction import Direction
+from nmtsweep.demo_corpus import write_corpus
 from nmtsweep.serving.champions import Champions
 from tasks.models import find_model, open_catalogue, open_registry
 from tests.project import Project
@@ -100,9 +101,6 @@ print(nmtsweep.sweep("later.yaml").model_dump_json())
 
 
 def test_fine_tuning_back_translation_and_distillation_build_on_the_champions_within_one_total(project):
-
-    from nmtsweep.demo_corpus import write_corpus
-
     write_corpus(project.folder / "more", {"text": 300}, seed=5)
     overrides = {
         "en-de": {"data.monolingual": "more/generated-text.{lang}", "parent": "champion", "promotion.guards": ["old"]},
@@ -137,3 +135,17 @@ def test_fine_tuning_back_translation_and_distillation_build_on_the_champions_wi
     assert nmtsweep.champions()["en-es"].version == champions["en-es"].version
     assert nmtsweep.champions("fast")["en-es"].version == student[1]["version"] != champions["en-es"].version
     assert find_model("en-es@fast").digest == find_model(f"runs:/{student[1]['findings']['run_id']}/model").digest
+
+
+def test_a_zero_shot_direction_trains_on_the_multilingual_models_own_translations(project):
+    write_corpus(project.folder / "spanish", {"text": 300}, seed=6)
+    overrides = {"de-es": {"data.monolingual": "spanish/generated-text.{lang}", "budget.trials": 1}}
+    before = len(project.trials())
+    result = project.json("sweep", "quick.yaml", "--set", f"overrides={json.dumps(overrides)}")["directions"]["de-es"]
+    assert len(project.trials()) == before + 1
+    assert result["findings"]["candidates"].keys() >= {"fine-tuned", "zero-shot"}
+    ((run_id, _),) = project.runs("train")[-1:]
+    provenance = find_model(f"runs:/{run_id}/model").manifest.members[0].provenance
+    shared = find_model(f"runs:/{project.result['multilingual']['findings']['run_id']}/model")
+    assert provenance["parent"] == shared.weights_digest
+    assert 200 < provenance["training_pairs"] <= 300

@@ -160,6 +160,17 @@ def test_models_are_evaluated_promoted_and_rolled_back_from_either_side(up, bund
     wait_for(lambda: up.prefect("SELECT id FROM events WHERE event = 'nmtsweep.model.rolled-back'"))
 
 
+def test_the_distil_form_trains_a_student_of_the_champion_for_the_alias_fast(up):
+    data = {split: f"corpus/generated-{split}.{{lang}}" for split in ("train", "dev", "gate")}
+    form = {"name": "pupils", "directions": "en-de", "data": data, "budget": {"trials": 1}, "max_latency_ms": 1e4}
+    before = up.json("champions")
+    assert up.outcome(f"id = '{up.submit('distil', **form, fixed=QUICK)}'") == "Completed"
+    wait_for(lambda: up.prefect("SELECT id FROM task_run WHERE name = 'distil en-de'"))
+    latest = up.json("history", "en-de")[-1]
+    assert (latest["sweep"], latest["alias"]) == ("pupils", "fast")
+    assert up.json("champions") == before
+
+
 @pytest.mark.parametrize("origin", ["worker", "command"])
 def test_cancelling_ends_the_training_and_the_stores_agree(up, page, origin):
     file = up.write_sweep(origin, ENDLESS, directions=["es-de"])
