@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from statistics import median
 
@@ -72,9 +72,10 @@ _SCRIPTS = {
 
 
 def _measure(figures: Figures, commands: Mapping[str, Sequence[object]], work: Path, rounds: int = 1) -> None:
-    """The commands take turns, and the median of each counts."""
+    """The commands take turns, each round from the next one on, and the median of each counts."""
     results: dict[str, list[list[float]]] = {label: [] for label in commands}
-    for _, (label, command) in product(range(rounds), commands.items()):
+    turns = [*commands.items()]
+    for label, command in chain.from_iterable(turns[first:] + turns[:first] for first in range(rounds)):
         remove(work / "output")
         launched = subprocess.check_output([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], cwd=work)
         results[label].append([*map(float, launched.split())])
@@ -123,30 +124,44 @@ def commands(folder: Path, figures: Figures) -> None:
             _measure(figures, {f"{size}_corpus_{verb}": command}, work)
 
 
-def features(folder: Path, figures: Figures) -> None:
-    """Training is 100 updates on prepared text, and then scoring dev. It has no small input."""
+def translation(folder: Path, figures: Figures) -> None:
     with _champion(folder) as work:
-        nmtsweep.train("en-de", f"{work}/large.{{lang}}", None, work / "output", {"train.max_updates": 1})
-        for size, feature in [*product(_SIZES, ("translate", "evaluate")), ("large", "train")]:
-            corpus, label = f"{size}.{{lang}}", f"{size}_{feature}"
-            arguments = {
-                "translate": ["en-de", "--input", f"{size}.en"],
-                "evaluate": ["en-de", "--data", corpus],
-                "train": ["--direction=en-de", "--train", corpus, "--output=output", "--set=train.max_updates=100"],
-            }
-            ways = {
-                f"{label}_{way}": [sys.executable, "-c", script, f"{size}.en"]
-                for way, script in _SCRIPTS[feature].items()
-            }
-            _measure(figures, ways | {f"{label}_command": [*NMTSWEEP, feature, *arguments[feature]]}, work, _ROUNDS)
+        for size in _SIZES:
+            _measure_ways(figures, work, "translate", size, ["en-de", "--input", f"{size}.en"])
         _over_http(figures, work)
+    _add_ratios(figures, "translate")
+
+
+def evaluation(folder: Path, figures: Figures) -> None:
+    with _champion(folder) as work:
+        for size in _SIZES:
+            _measure_ways(figures, work, "evaluate", size, ["en-de", "--data", f"{size}.{{lang}}"])
         with _prefect() as run:
             for size in _SIZES:
                 submitted = run("evaluate/evaluate", {"model": "en-de", "data": f"{work}/{size}.{{lang}}"})
                 figures[f"{size}_evaluate_prefect_seconds"] = time.time() - submitted
+    _add_ratios(figures, "evaluate")
+
+
+def training(folder: Path, figures: Figures) -> None:
+    """100 updates on prepared text, and then scoring dev."""
+    with _champion(folder) as work:
+        nmtsweep.train("en-de", f"{work}/large.{{lang}}", None, work / "output", {"train.max_updates": 1})
+        arguments = ["--direction=en-de", "--train=large.{lang}", "--output=output", "--set=train.max_updates=100"]
+        _measure_ways(figures, work, "train", "large", arguments)
+    _add_ratios(figures, "train")
+
+
+def _measure_ways(figures: Figures, work: Path, verb: str, size: str, arguments: list[str]) -> None:
+    ways = {way: [sys.executable, "-c", script, f"{size}.en"] for way, script in _SCRIPTS[verb].items()}
+    ways["command"] = [*NMTSWEEP, verb, *arguments]
+    _measure(figures, {f"{size}_{verb}_{way}": command for way, command in ways.items()}, work, _ROUNDS)
+
+
+def _add_ratios(figures: Figures, verb: str) -> None:
     for name in [*figures]:
-        if hit := re.fullmatch(r"(large_(?:translate|evaluate|train))_(?!core)\w+_seconds", name):
-            figures[name.replace("seconds", "ratio")] = figures[f"{hit[1]}_core_seconds"] / figures[name]
+        if re.fullmatch(rf"large_{verb}_(?!core)\w+_seconds", name):
+            figures[name.replace("seconds", "ratio")] = figures[f"large_{verb}_core_seconds"] / figures[name]
 
 
 def first_trial(folder: Path, figures: Figures) -> None:
@@ -218,4 +233,4 @@ def _prefect() -> Iterator[Callable[[str, Settings], float]]:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {part.__name__: part for part in (commands, features, first_trial)})
+    run_parts(__doc__, {part.__name__: part for part in (commands, translation, evaluation, training, first_trial)})

@@ -15,6 +15,7 @@ from search_spaces.encoding import Encoding, Params, Points
 from search_spaces.surrogate import Belief, expected_improvements, normal_scores
 
 _RANDOM_STARTS = 3  # with no past to start from
+_NEAR_SHARE = 0.25
 _FEWEST_TRIALS = 3  # that a past study needs to say anything
 _MOST_PASTS = 20
 _MOST_TRIALS = 100  # of one study in a model, so that the 5,000th trial is sampled as fast as the 100th
@@ -96,6 +97,9 @@ class TransferSampler(BaseSampler):
         features = encoding.features(points)
         if not self._beliefs and len(values) < _RANDOM_STARTS:
             merits = random.random(len(points))
+            if np.isfinite(values).any():  # a budget may end here, so these stay near the best so far
+                distances = np.linalg.norm(features - encoding.features(seen[[np.argmax(values)]]), axis=1)
+                merits *= distances <= np.quantile(distances, _NEAR_SHARE)
         elif not values:
             merits = np.array([belief(features) for belief in self._beliefs]).T @ self._likeness
             for other in encoding.features(running):  # workers that start together spread out

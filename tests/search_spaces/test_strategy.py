@@ -120,3 +120,14 @@ def test_the_pruner_stops_only_trials_that_are_far_behind(curve, kind, pruned):
     study.add_trial(create_trial(value=30, params={"kind": "a"}, distributions=kinds, intermediate_values=pace))
     trial = create_trial(value=0, params={"kind": kind}, distributions=kinds, intermediate_values=curve)
     assert MarginPruner(within=["kind"]).prune(study, trial) == pruned
+
+
+def test_with_no_past_the_first_draws_leave_an_architecture_that_lost():
+    architectures = []
+    for seed in range(20):
+        study = optuna.create_study(direction="maximize", sampler=TransferSampler(SPACE.encoding(), [], seed))
+        for architecture in ("transformer", "lstm"):
+            study.enqueue_trial({"model.architecture": architecture})
+            study.tell(trial := study.ask(), SPACE.sample(trial, plain_defaults)["model.architecture"] == "transformer")
+        architectures.append(SPACE.sample(study.ask(), plain_defaults)["model.architecture"])
+    assert architectures.count("transformer") >= 18
