@@ -3,6 +3,7 @@
 from typing import Literal, get_args, get_origin
 
 from nmt_core import config
+from nmt_core.data.config import DataConfig
 from nmt_core.schema import Section
 from search_spaces.config import Search
 from search_spaces.space import EnsembleConfig
@@ -14,7 +15,7 @@ SECTIONS = [
     ("Search", "search", Search),
     ("Multilingual", "multilingual", Multilingual),
     ("Promotion", "promotion", Promotion),
-    ("Data", "data", config.DataConfig),
+    ("Data", "data", DataConfig),
     ("Tokenizer", "tokenizer", config.TokenizerConfig),
     ("Transformer", "model", config.TransformerConfig),
     ("LSTM", "model", config.LstmConfig),

@@ -5,8 +5,7 @@ name: my-sweep                      # the same name again resumes or extends the
 directions: [en-de, de-en]          # source-target, or patterns over the files found: "en-*"
 
 data:                               # paths or URLs: line-aligned text, TSV, CSV, JSON, Parquet, TMX, XLIFF or PO
-  train: corpus/train.{lang}        # {lang} is each side's code, if each has a file; a list joins several corpora
-  # train: corpus/en-de.tsv         # or one file with both sides
+  train: corpus/train.{lang}        # {lang} is each side's code; or one file with both, such as en-de.tsv; or a list
   # dev: corpus/dev.{lang}          # trials are chosen on it; held out of train if absent
   # gate: corpus/gate.{lang}        # promotion is decided on it; held out of train if absent
   # test: corpus/test.{lang}        # only ever reported

@@ -21,7 +21,7 @@ def watch(event, arguments):
         if isinstance(address, tuple):
             host = address[0].decode() if isinstance(address[0], bytes) else address[0]
             with open(os.environ["CONNECTIONS"], "a") as log:
-                print(json.dumps([" ".join(sys.orig_argv[1:5]), host]), file=log)
+                print(json.dumps([" ".join(sys.orig_argv[1:6]), host]), file=log)
 
 sys.addaudithook(watch)
 """

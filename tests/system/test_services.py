@@ -233,4 +233,5 @@ def test_ctrl_c_stops_everything_even_in_the_middle_of_a_sweep(up):
     wait_for(lambda: any(trial[0].startswith("last") for trial in up.trials()))
     os.killpg(up.process.pid, signal.SIGINT)
     up.finish(up.process)
-    assert up.processes() == up.still_running() == []
+    wait_for(lambda: not up.processes(), seconds=10)  # a run's own processes have to notice that their parent is gone
+    assert up.still_running() == []
