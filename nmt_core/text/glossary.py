@@ -1,5 +1,6 @@
 """Finds the user's terms in a text."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 
 import regex
@@ -14,18 +15,21 @@ Terms = Mapping[str, str]
 MOST_TERMS = 100_000
 _LONGEST_TERM = 500  # characters
 _UNIT = regex.compile(rf"{SPACED_LETTER}++|\S", regex.V1)
+_OTHER_SPACE = regex.compile(r"[\p{Zs}-- ]", regex.V1)
 _INSIDE_A_WORD = regex.compile(rf"(?<={SPACED_LETTER}){SPACED_LETTER}", regex.V1)
 
 
 class Glossary:
-    """A term matches whole words, and one in lower case matches in any case."""
+    """A term matches whole words, however spaces and accents are encoded. One in lower case matches in any case."""
 
     def __init__(self, terms: Terms) -> None:
         if len(terms) > MOST_TERMS or max(map(len, terms), default=0) > _LONGEST_TERM:
             raise InputError(f"there may be {MOST_TERMS:,} terms, of up to {_LONGEST_TERM} characters.")
-        self._terms = {
-            term.strip(): normalise(output) or term.strip() for term, output in terms.items() if term.strip()
-        }
+        self._terms = dict[str, str | None]()
+        """None for one that is kept as the text has it."""
+        for term, output in (map(normalise, pair) for pair in terms.items()):
+            for form in filter(None, (term, unicodedata.normalize("NFD", term))):
+                self._terms.setdefault(form, output if output not in ("", term) else None)
         lengths: dict[str, set[int]] = {}
         for term in self._terms:
             lengths.setdefault(_UNIT.match(term)[0].lower(), set()).add(len(term))
@@ -48,13 +52,13 @@ class Glossary:
         return [*merged, *spans[place:]]
 
     def _find(self, text: str) -> Iterator[Span]:
-        end = 0
+        end, plain = 0, _OTHER_SPACE.sub(" ", text)
         for word in _UNIT.finditer(text):
             start = word.start()
             for length in self._lengths.get(word[0].lower(), ()) if start >= end else ():
-                written = text[start : start + length]
+                written = plain[start : start + length]
                 term = written if written in self._terms else written.lower()
                 if term in self._terms and not _INSIDE_A_WORD.match(text, pos=start + length):
-                    end, output = start + len(written), self._terms[term]
-                    yield Span(start, end, Role.WORD, written if output == term else output)
+                    end = start + len(written)
+                    yield Span(start, end, Role.WORD, self._terms[term] or text[start:end])
                     break

@@ -8,8 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nmt_core
+from nmt_core.data.direction import Direction
+from nmt_core.data.terms import read_terms
+from nmt_core.errors import InputError
 from nmt_core.system import Scored
+from nmt_core.text.glossary import Glossary
 from nmt_core.text.loops import without_loops
+from nmt_core.text.spans import Role, Span
 from nmtsweep.cli import main
 from nmtsweep.pyfunc import TranslationModel
 
@@ -185,6 +190,23 @@ def test_terms_reach_the_translator_through_every_interface(bundles, translator,
     for options in (["--terms", "terms.csv", "--keep", "Red Dog"], ["--terms", "terms.txt"]):
         main(["translate", str(bundles["good"].folder), "--input", "line", *options])
         assert capsys.readouterr().out == f"{expected}\n"
+
+
+@pytest.mark.parametrize("term", ["café noir", "cafe\u0301 noir", "café\u00a0noir", " café  noir "])
+@pytest.mark.parametrize("written", ["café noir", "Cafe\u0301 noir", "café\u202fnoir"])
+def test_a_term_matches_however_its_spaces_and_accents_are_encoded(term, written):
+    for output, expected in (("black coffee", "black coffee"), ("", written), (term, written)):
+        found = Glossary({term: output}).merge(f"Un {written}, merci.", [])
+        assert found == [Span(3, 3 + len(written), Role.WORD, expected)]
+
+
+def test_a_list_of_terms_may_have_a_header_and_notes_but_not_be_empty(tmp_path):
+    (tmp_path / "terms.txt").write_text("EN\tDE\tNote\nhouse\tVilla\tonly in adverts\nAcme\t\ta brand\n")
+    assert read_terms("terms.txt", Direction("en", "de")) == {"house": "Villa", "Acme": ""}
+    for name, text in (("blank.txt", "\n\n"), ("one-sided.csv", "en,de\n,Villa\n,Hund\n")):
+        (tmp_path / name).write_text(text)
+        with pytest.raises(InputError, match=name):
+            read_terms(name, Direction("en", "de"))
 
 
 def test_the_command_prints_n_best_lists_as_json(bundles, translator, tmp_path, capsys):
