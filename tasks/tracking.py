@@ -16,6 +16,7 @@ from mlflow.entities import Dataset, DatasetInput, Experiment, InputTag, Metric,
 from mlflow.exceptions import MlflowException
 from mlflow.store.entities import PagedList
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from sqlalchemy.exc import IntegrityError
 
 from nmt_core.bundle import Bundle
 from nmt_core.data.prepared import Summary
@@ -43,14 +44,15 @@ def pages(fetch: Callable[..., PagedList[T]], **arguments: Any) -> Iterator[T]:
 
 
 def patiently(call: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-    """Make an MLflow call, again and again while its database is locked."""
+    """Make an MLflow call, and again if its database was locked, or a rival added the row that it found missing."""
     for _ in range(_LOCKED_ATTEMPTS - 1):
         try:
             return call(*arguments, **keywords)
         except MlflowException as error:
-            if "database is locked" not in str(error):
+            if "database is locked" in str(error):
+                time.sleep(1)
+            elif not isinstance(error.__cause__, IntegrityError):
                 raise
-            time.sleep(1)
     return call(*arguments, **keywords)
 
 

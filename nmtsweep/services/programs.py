@@ -9,6 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from nmtsweep.services.password_gate import PasswordGate
+from nmtsweep.services.retries import Retries
 from tasks.processes import follow_parent
 from tasks.workspace import Workspace
 
@@ -19,7 +20,7 @@ def prefect_app(private: bool) -> ASGIApp:
     """Prefect checks the password itself. A private server records runs, and has no UI or scheduler."""
     from prefect.server.api.server import create_app
 
-    return create_app(ephemeral=private, final=True)
+    return Retries(create_app(ephemeral=private, final=True))
 
 
 def mlflow_app() -> ASGIApp:

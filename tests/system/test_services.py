@@ -6,6 +6,8 @@ import re
 import shutil
 import signal
 import socket
+import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -27,13 +29,8 @@ class Up(Project):
         self.password = (self.home / "secrets/password").read_text()
 
     def post(self, route, **body):
-        def answered():  # Prefect says 503 while its database is busy, and its own client then asks again
-            answer = httpx.post(
-                f"{self.prefect_url}/api/{route}", json=body, auth=("nmtsweep", self.password), timeout=60
-            )
-            return answer.status_code != 503 and answer
-
-        return wait_for(answered).raise_for_status().json()
+        answer = httpx.post(f"{self.prefect_url}/api/{route}", json=body, auth=("nmtsweep", self.password), timeout=60)
+        return answer.raise_for_status().json()
 
     def submit(self, deployment, **parameters):
         ((found,),) = self.prefect(f"SELECT id FROM deployment WHERE name = '{deployment}'")
@@ -85,13 +82,9 @@ def retype(editor, text):
 
 
 def submit(page):
-    def answered():  # Prefect says 503 while its database is busy
-        with page.expect_response("**/create_flow_run") as sent:
-            page.get_by_role("button", name="Submit").click()
-        return sent.value.status != 503 and sent.value
-
-    answer = wait_for(answered)
-    assert answer.ok, answer.text()
+    with page.expect_response("**/create_flow_run") as sent:
+        page.get_by_role("button", name="Submit").click()
+    assert sent.value.ok, sent.value.text()
 
 
 def test_a_sweep_goes_from_the_form_to_the_comparison_and_the_registry(up, page):
@@ -199,6 +192,18 @@ def test_cancelling_ends_the_training_and_the_stores_agree(up, page, origin):
     assert [trial[2] for trial in up.trials() if trial[0].startswith(origin)] == ["WAITING"] * 2
     assert [status for _, status in up.runs("train")[-2:]] == ["KILLED"] * 2
     assert "es-de" not in up.json("champions")
+
+
+def test_a_run_submitted_while_the_database_is_busy_is_made_once(up):
+    with closing(sqlite3.connect(up.home / "prefect/prefect.db", timeout=60, check_same_thread=False)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        (release := threading.Timer(0.5, writer.rollback)).start()
+        try:
+            run = up.submit("rollback", direction="fi-et")
+        finally:
+            release.join()
+    assert up.prefect("SELECT id FROM flow_run WHERE parameters LIKE '%fi-et%'") == [(run,)]
+    assert up.outcome(f"id = '{run}'") == "Failed"  # there is nothing to roll back
 
 
 def test_requests_without_the_password_are_refused(up):

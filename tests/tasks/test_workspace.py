@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -39,6 +40,20 @@ def test_eight_workers_and_a_reader_on_a_new_workspace_lose_no_trial():
     assert seen == sorted(seen)
     assert count(studies_in(workspace).open("shared")).complete == 40
     assert len({run.data.metrics["x"] for run in tracking.runs(tracking.experiment("shared"), "FINISHED")}) == 40
+
+
+def test_runs_that_are_first_to_name_a_dataset_all_record_it(blank_workspace, prepared, tmp_path):
+    shutil.copytree(blank_workspace, tmp_path / "workspace")
+    tracking = tracking_in(Workspace.open())
+    for digest in "abcde":
+        records = [tracking.start(tracking.experiment("race"), "trial", {}) for _ in range(6)]
+        summary = prepared.summary.model_copy(update={"digest": digest})
+        with ThreadPoolExecutor(len(records)) as pool:
+            for record in records:
+                pool.submit(record.log_dataset, summary, ["corpus"])
+        for record in records:
+            record.end()
+            assert [one.dataset.digest for one in tracking.record(record.id).run.inputs.dataset_inputs] == [digest]
 
 
 def test_a_study_learns_from_the_most_alike_first(blank_workspace, prepared, tmp_path):
