@@ -53,8 +53,9 @@ SEARCHES: dict[str, dict[str, Any]] = {
     "shortlist": {"shortlist": MOST_CANDIDATES},
     "layers_dropped": {"drop_encoder_layers": 0.25, "drop_decoder_layers": 0.25},
 }
-PARTS = ["captions", "long", "lstm", "searches", "training", "unknown"]
+PARTS = ["captions", "long", "lstm", "searches", "training", "unknown", "shortlists"]
 _SENTENCES_ALONE = 100
+_NARROW = 32  # candidates; the peer's vocabulary map is faster with these, and as good
 _ROUNDS = 3
 _UPDATES_TIMED = 60
 
@@ -122,16 +123,27 @@ class Benchmark:
             self.figures[f"training_{architecture}_reduction_ratio"] = rates[1] / rates[0]
 
     def unknown(self) -> None:
-        if folder := beside(self._data, "tatoeba-en-es"):
-            specimen = Specimen.trained(DataConfig(train=[f"{folder}/en-es.tsv*"]), "en-es", WORD_LEVEL, self._seconds)
+        if data := self._spanish():
+            specimen = Specimen.trained(data, "en-es", WORD_LEVEL, self._seconds)
             for how in ("mark", "copy", "replace"):
                 translator = nmt_core.load(specimen.bundle.folder, {"decode.unknown_words": how})
                 self.figures[f"unknown_{how}_bleu"] = evaluate(translator, specimen.test).bleu
 
+    def shortlists(self) -> None:
+        """What each size costs on a larger corpus, whose target language inflects."""
+        if data := self._spanish():
+            specimen = Specimen.trained(data, "en-es", {}, self._seconds)
+            for name, own in {"float32": {}, "fast": FAST, "narrow": FAST | {"shortlist": _NARROW}}.items():
+                self.figures[f"spanish_{name}_bleu"] = specimen.scored("gate", **own).bleu
+
+    def _spanish(self) -> DataConfig | None:
+        folder = beside(self._data, "tatoeba-en-es")
+        return DataConfig(train=[f"{folder}/en-es.tsv*"]) if folder else None
+
     def _against_ctranslate2(self, label: str, specimen: Specimen) -> None:
         bundle, on_cpu = specimen.bundle, self._device == "cpu"
         ours = str(bundle.folder)
-        theirs = str(export_ctranslate2(bundle, self._folder / label))
+        theirs = str(export_ctranslate2(bundle.decoding({"decode.shortlist": _NARROW}), self._folder / label))
         peer = {"compute_type": "int8" if on_cpu else "float16", "threads": self._threads}
         contenders: dict[str, tuple[str, str, dict[str, Any]]] = {
             "fast": ("nmtsweep", ours, FAST if on_cpu else {}),

@@ -9,8 +9,8 @@ from nmt_core.schema import Section
 MAX_TOKENS = 256
 """The longest sentence that a model trains on or reads at once, with its end token."""
 MAX_OUTPUT_TOKENS = 4 * MAX_TOKENS
-MOST_CANDIDATES = 32
-"""The lexicon keeps this many translations of each token."""
+MOST_CANDIDATES = 64
+"""The lexicon keeps this many translations of each token. A common word needs them where its translations inflect."""
 MOST_PREVIOUS = 3
 """Sentences of context."""
 _WIDEST_QUEUE = 16  # its memory grows with the square of this

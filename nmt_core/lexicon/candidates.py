@@ -51,8 +51,9 @@ class Lexicon:
     def merged(self, other: Self) -> Self:
         """What both know. Each has a say in a token's translations by the root of how often it saw the token."""
         both, says = (self, other), np.sqrt([self.counts[0], other.counts[0]])
-        shares = np.array([one.probabilities for one in both]) * (says / says.sum(0).clip(min=1))[:, :, None]
-        links = np.array([np.arange(len(one.candidates))[:, None] << 32 | one.candidates for one in both])
+        says /= says.sum(0).clip(min=1)
+        shares = np.hstack([one.probabilities * say[:, None] for one, say in zip(both, says, strict=True)])
+        links = np.arange(len(shares))[:, None] << 32 | np.hstack([one.candidates for one in both])
         keys, places = np.unique(links, return_inverse=True)
         table = Table(keys >> 32, keys & 0xFFFFFFFF, np.bincount(places.ravel(), shares.ravel()).astype(np.float32))
         lengths = polyadd(self.lengths, other.lengths).astype(np.int64)

@@ -19,6 +19,6 @@ decode.length_penalty: {low: 0.5, high: 1.6}
 decode.coverage_penalty: [0, 0.02]
 decode.pruning: [null, 3]
 decode.precision: [auto, int8]
-decode.shortlist: [null, 16, 32]
+decode.shortlist: [null, 16, 32, 64]
 decode.drop_encoder_layers: [0, 0.34]
 decode.drop_decoder_layers: [0, 0.5]

@@ -8,4 +8,4 @@ train.dropout: {times: [0, 0.5, 1]}
 decode.rounds: [1, 2, 3, 4, 8]
 decode.beam_size: [1, 2, 3, 5]
 decode.precision: [auto, int8]
-decode.shortlist: [null, 32]
+decode.shortlist: [null, 64]

@@ -9,4 +9,4 @@ transformer:
 decode.beam_size: [1, 2, 3]
 decode.rounds: [1, 2, 3]
 decode.precision: [auto, int8]
-decode.shortlist: [null, 32]
+decode.shortlist: [null, 64]

@@ -17,6 +17,7 @@ from nmt_core.data.sources import Sources
 from nmt_core.data.tokenizer import EOS, PAD, UNK, WordTokenizer
 from nmt_core.evaluation import evaluate
 from nmt_core.lexicon import alignment
+from nmt_core.lexicon.candidates import Lexicon
 from nmt_core.training.trainer import Trainer
 from nmt_core.vocabulary import encode
 from tests.helpers import SMALL, encoded, padded, random_sentences, write_sides
@@ -63,6 +64,14 @@ def test_the_lexicon_finds_translations(vocabulary):
     pieces = vocabulary.tokenizer.vocabulary
     for english, german in (("dog", "Hund"), ("house", "Haus"), ("sees", "sieht")):
         assert pieces[vocabulary.lexicon.candidates[pieces.index(f"▁{english}"), 0]] == f"▁{german}"
+
+
+def test_merged_lexicons_have_a_say_by_the_root_of_their_counts():
+    often = Lexicon.learn(encoded([[5, EOS]] * 9 + [[6, EOS]], [[7, EOS]] * 9 + [[9, EOS]]), 10)
+    once = Lexicon.learn(encoded([[5, EOS]], [[8, EOS]]), 10)
+    merged = often.merged(once)
+    assert merged.candidates[5:7, :3].tolist() == [[7, 8, PAD], [9, PAD, PAD]]
+    assert merged.probabilities[5:7, :2].tolist() == [[0.75, 0.25], [1, 0]]
 
 
 def test_a_shortlist_has_the_sources_own_tokens_and_none_of_its_neighbours(vocabulary):
